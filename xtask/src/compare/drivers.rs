@@ -1,0 +1,132 @@
+//! Installs or builds each contestant, and knows how to start it.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use super::matrix::{Job, Path, Peer, Workload};
+use super::sandbox::{Outcome, Sandbox};
+use crate::prerequisite::{C_COMPILER, MOONCAKE_LIBRARIES, PYTHON};
+use crate::venv;
+use crate::workspace::Workspace;
+
+pub(super) const PEER_WHEELS: [&str; 2] =
+    ["nixl-cu12==1.5.1", "mooncake-transfer-engine-non-cuda==0.3.13.post1"];
+
+/// Ten times what the slowest job takes on two cores.
+const DEADLINE: Duration = Duration::from_secs(120);
+
+pub(super) struct Drivers {
+    sandbox: Sandbox,
+    sources: PathBuf,
+    python: PathBuf,
+    /// Absent off x86-64, the one architecture that `limits.c` is written for.
+    limits: Option<PathBuf>,
+    xlane: PathBuf,
+}
+
+impl Drivers {
+    pub(super) fn prepare(workspace: &Workspace) -> Result<Self> {
+        let Workspace { sh, metadata } = workspace;
+        for prerequisite in [PYTHON, MOONCAKE_LIBRARIES, C_COMPILER] {
+            prerequisite.check(sh)?;
+        }
+        let sandbox = Sandbox::new(sh)?;
+        let sources = metadata.workspace_root.as_std_path().join("xtask/peers");
+
+        // NIXL asks for PyTorch, which host-memory transfers never touch.
+        let pip_args = [&["--no-deps", venv::NUMPY][..], &PEER_WHEELS].concat();
+        let python = venv::ensure(sh, &cache_dir(sh)?.join("venv"), &pip_args)?;
+
+        let limits = cfg!(target_arch = "x86_64")
+            .then(|| metadata.target_directory.as_std_path().join("limits"));
+        if let Some(limits) = &limits {
+            cmd!(sh, "cc -O2 -mavx2 -pthread {sources}/limits.c -o {limits}").run()?;
+        }
+
+        let xlane = workspace
+            .build(&["--release", "--package=xlane", "--bin=xlane"])?
+            .into_iter()
+            .find_map(|artifact| artifact.executable)
+            .context("the build made no `xlane` executable")?;
+        Ok(Self { sandbox, sources, python, limits, xlane: xlane.into() })
+    }
+
+    pub(super) fn run(&self, job: Job) -> Result<Outcome> {
+        let (mut words, args) = match job {
+            Job::Xlane(path, workload, op) => {
+                let path = match path {
+                    Path::Pooled => "--transport shm --memory pooled",
+                    Path::Caller => "--transport shm --memory caller",
+                    Path::Tcp => "--transport tcp --memory caller",
+                };
+                let args = format!("bench transfer --json --workload {workload} --op {op} {path}");
+                (vec![self.xlane.clone().into()], args)
+            }
+            Job::Peer(peer, workload, op) => {
+                let Tuning { variables, flags } = Tuning::of(peer, workload);
+                let args = format!("{} --workload {workload} --op {op} {flags}", peer_args(peer));
+                (self.script("kv_peers.py", variables), args)
+            }
+            Job::Fault(peer, op) => {
+                (self.script("kv_faults.py", &[]), format!("{} --fault late_{op}", peer_args(peer)))
+            }
+            Job::Limits(workload) => {
+                let limits = self.limits.clone().context("limits.c needs x86-64")?;
+                (vec![limits.into()], workload.to_string())
+            }
+        };
+        words.extend(args.split_whitespace().map(OsString::from));
+        self.sandbox.run(&words, DEADLINE)
+    }
+
+    fn script(&self, name: &str, variables: &[&str]) -> Vec<OsString> {
+        let env = ["env"].iter().chain(variables).map(OsString::from);
+        env.chain([self.python.clone().into(), "-B".into(), self.sources.join(name).into()])
+            .collect()
+    }
+}
+
+fn peer_args(peer: Peer) -> &'static str {
+    match peer {
+        Peer::NixlShm => "--peer nixl --transport shm",
+        Peer::NixlCma => "--peer nixl --transport cma",
+        Peer::NixlTcp => "--peer nixl --transport tcp",
+        Peer::Mooncake => "--peer mooncake --transport tcp",
+    }
+}
+
+/// Settings that depend on the workload, on top of `TUNED` in `kv_peers.py`.
+struct Tuning {
+    variables: &'static [&'static str],
+    flags: &'static str,
+}
+
+impl Tuning {
+    /// Mooncake's blocking call spins, and `--idle-caller` leaves the cores to its I/O threads.
+    /// Where one transfer takes about a second, fewer are timed after the warm-up.
+    fn of(peer: Peer, workload: Workload) -> Self {
+        let (variables, flags): (&[_], _) = match (peer, workload) {
+            (Peer::Mooncake, Workload::Small | Workload::Tiny) => {
+                (&["MC_TCP_LANES_PER_PEER=16"], "--idle-caller --runs 1")
+            }
+            (Peer::Mooncake, Workload::R1 | Workload::Big) => (&[], "--idle-caller"),
+            (Peer::NixlTcp, Workload::Small | Workload::Tiny) => (&[], "--runs 3"),
+            _ => (&[], ""),
+        };
+        Self { variables, flags }
+    }
+}
+
+/// The wheels are large, so they live where `cargo clean` leaves them alone.
+fn cache_dir(sh: &Shell) -> Result<PathBuf> {
+    let dir = |variable| sh.var_os(variable).filter(|dir| !dir.is_empty()).map(PathBuf::from);
+    dir("PEERS_CACHE")
+        .or_else(|| Some(dir("XDG_CACHE_HOME")?.join("kv-peers")))
+        .or_else(|| Some(dir("HOME")?.join(".cache/kv-peers")))
+        .map(|dir| sh.current_dir().join(dir))
+        .context("there is nowhere to install the peers; set PEERS_CACHE to a directory")
+}

@@ -1,0 +1,51 @@
+//! The project's automation, run as `cargo xtask <task>`.
+
+mod ci;
+mod compare;
+mod layering;
+mod prerequisite;
+mod suites;
+mod venv;
+mod workspace;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::workspace::Workspace;
+
+/// Checks and measures the workspace.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run every check: format, lints, docs, layering, tests, benches and examples
+    Ci,
+    /// Run the multi-process tests
+    Integration {
+        /// Run only the tests whose names contain one of these
+        #[arg(value_name = "FILTER")]
+        filters: Vec<String>,
+    },
+    /// Measure xlane beside NIXL, Mooncake and the limits of this host
+    Compare(compare::Options),
+}
+
+fn run(task: Task) -> Result<()> {
+    let workspace = Workspace::load()?;
+    match task {
+        Task::Ci => ci::run(&workspace),
+        Task::Integration { filters } => suites::integration(&workspace, &filters),
+        Task::Compare(options) => compare::run(&workspace, &options),
+    }
+}
+
+fn main() -> ExitCode {
+    match run(Task::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

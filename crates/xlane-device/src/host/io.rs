@@ -1,0 +1,61 @@
+//! System calls that read and write views directly, with no staging buffer.
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use arrayvec::ArrayVec;
+
+use super::{View, ViewMut};
+
+/// The most parts that one call takes: the kernel's `IOV_MAX`.
+pub const MAX_VECTORS: usize = 1024;
+
+/// Sends as much of `parts` as `socket` takes now, and returns how much that was.
+pub fn send(socket: BorrowedFd<'_>, parts: &[View<'_>]) -> io::Result<u64> {
+    let message = message(parts.as_ptr().cast(), parts.len());
+    let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
+    // SAFETY: a `View` is laid out as an `iovec`, and its bytes are readable.
+    count(unsafe { libc::sendmsg(socket.as_raw_fd(), &raw const message, flags) })
+}
+
+/// Receives what `socket` has now into `parts`, and returns how much that was: 0 at its end.
+pub fn receive(socket: BorrowedFd<'_>, parts: &[ViewMut<'_>]) -> io::Result<u64> {
+    let mut message = message(parts.as_ptr().cast(), parts.len());
+    // SAFETY: a `ViewMut` is laid out as an `iovec`, and its bytes are writable. The kernel does
+    // not change the list itself.
+    count(unsafe { libc::recvmsg(socket.as_raw_fd(), &raw mut message, libc::MSG_DONTWAIT) })
+}
+
+/// Reads the addresses `remote` of process `pid` into `local`, and returns the bytes read.
+///
+/// At most [`MAX_VECTORS`] of each are used, and the count is short at the first bad address.
+pub fn read_process(
+    pid: u32,
+    remote: impl Iterator<Item = Range<u64>>,
+    local: &[ViewMut<'_>],
+) -> io::Result<u64> {
+    let vector = |range: Range<u64>| libc::iovec {
+        iov_base: std::ptr::without_provenance_mut(range.start as usize),
+        iov_len: range.end.saturating_sub(range.start) as usize,
+    };
+    let remote: ArrayVec<_, MAX_VECTORS> = remote.take(MAX_VECTORS).map(vector).collect();
+    let (locals, remotes) = (local.len().min(MAX_VECTORS) as _, remote.len() as _);
+    // SAFETY: a `ViewMut` is laid out as an `iovec`, and its bytes are writable. The remote
+    // addresses are only read, by the kernel, which checks them.
+    count(unsafe {
+        libc::process_vm_readv(pid as _, local.as_ptr().cast(), locals, remote.as_ptr(), remotes, 0)
+    })
+}
+
+fn message(parts: *const libc::iovec, len: usize) -> libc::msghdr {
+    // SAFETY: a `msghdr` is integers and pointers, for which zero is valid.
+    let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
+    message.msg_iov = parts.cast_mut();
+    message.msg_iovlen = len.min(MAX_VECTORS) as _;
+    message
+}
+
+fn count(returned: isize) -> io::Result<u64> {
+    u64::try_from(returned).map_err(|_| io::Error::last_os_error())
+}

@@ -1,0 +1,218 @@
+//! Who owns a run of host memory, and how it is shared.
+
+use std::any::Any;
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::ptr::NonNull;
+use std::sync::atomic::AtomicU64;
+
+use rustix::fs::{self, MemfdFlags, SealFlags};
+use xlane_core::{DeviceId, Error, ErrorKind, Memory, Result, limits};
+
+use super::mapping::Mapping;
+use super::{View, ViewMut};
+
+/// A run of host memory, together with whatever keeps it alive.
+pub struct HostMemory {
+    start: NonNull<u8>,
+    len: usize,
+    writable: bool,
+    owner: Owner,
+}
+
+enum Owner {
+    Mapped { _mapping: Mapping, file: Option<OwnedFd> },
+    Buffer(Parked),
+    Caller,
+}
+
+/// A boxed buffer, held by pointer because moving a `Box` would invalidate pointers into it.
+struct Parked(NonNull<dyn Any + Send>);
+
+// SAFETY: the bytes are reached only through views and atomics, which any thread may use. A parked
+// buffer is `Send`, and is not touched through a shared reference.
+unsafe impl Send for HostMemory {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for HostMemory {}
+
+impl HostMemory {
+    /// Zeroed memory of this process alone, faulted in, on huge pages where possible.
+    pub fn private(len: u64) -> Result<Self> {
+        Self::allocate(len, false, true)
+    }
+
+    /// Zeroed memory that can be [exported](Self::export), faulted in, on huge pages where
+    /// possible. It has no name, so it vanishes with the last process that maps it.
+    pub fn shared(len: u64) -> Result<Self> {
+        Self::allocate(len, true, true)
+    }
+
+    /// Like [`shared`](Self::shared), but a page takes memory only once it is used.
+    pub fn shared_sparse(len: u64) -> Result<Self> {
+        Self::allocate(len, true, false)
+    }
+
+    /// Maps, for reading only, memory that another process exported.
+    pub fn import(file: BorrowedFd<'_>) -> Result<Self> {
+        Self::map_foreign(file, false)
+    }
+
+    /// Maps, for reading and writing, memory that another process exported.
+    pub fn import_writable(file: BorrowedFd<'_>) -> Result<Self> {
+        Self::map_foreign(file, true)
+    }
+
+    /// Takes over `buffer`, without copying its bytes if they are on the heap.
+    pub fn from_buffer<B: AsMut<[u8]> + Send + 'static>(buffer: B) -> Self {
+        let mut parked = NonNull::from(Box::leak(Box::new(buffer)));
+        // SAFETY: the box is ours alone. This borrow of it is the only one until it is unparked.
+        let bytes = unsafe { parked.as_mut() }.as_mut();
+        let (len, owner) = (bytes.len(), Owner::Buffer(Parked(parked)));
+        Self { start: NonNull::from(bytes).cast(), len, writable: true, owner }
+    }
+
+    /// Gives back the buffer passed to [`from_buffer`](Self::from_buffer), if that was a `B`.
+    pub fn into_buffer<B: 'static>(self) -> Option<B> {
+        let Owner::Buffer(parked) = self.owner else { return None };
+        let parked = std::mem::ManuallyDrop::new(parked);
+        // SAFETY: the pointer came from a box, which `Parked` will now not free. No view is left,
+        // since `self` was passed by value.
+        unsafe { Box::from_raw(parked.0.as_ptr()) }.downcast().ok().map(|buffer| *buffer)
+    }
+
+    /// Borrows memory that the caller owns.
+    ///
+    /// # Safety
+    /// Until the result is dropped, the `len` bytes at `start` must stay initialised, readable and
+    /// writable. No Rust reference may cover a byte while it is written through the result, and no
+    /// mutable one while it is read.
+    pub unsafe fn from_raw_parts(start: NonNull<u8>, len: usize) -> Self {
+        Self { start, len, writable: true, owner: Owner::Caller }
+    }
+
+    /// The descriptor by which another process can import this memory, if it was made shared.
+    pub fn export(&self) -> Option<BorrowedFd<'_>> {
+        match &self.owner {
+            Owner::Mapped { file, .. } => file.as_ref().map(AsFd::as_fd),
+            _ => None,
+        }
+    }
+
+    /// All the bytes, for reading.
+    #[inline]
+    pub fn view(&self) -> View<'_> {
+        // SAFETY: the owner keeps the bytes mapped and initialised while `self` lives.
+        unsafe { View::new(self.start, self.len) }
+    }
+
+    /// All the bytes, for writing, unless they were imported for reading only.
+    #[inline]
+    pub fn view_mut(&self) -> Option<ViewMut<'_>> {
+        // SAFETY: the bytes are writable, and this type makes no reference to them but atomics.
+        self.writable.then(|| unsafe { ViewMut::new(self.view()) })
+    }
+
+    /// The word at byte `offset`, if it is aligned, in bounds and writable.
+    #[inline]
+    pub fn atomic(&self, offset: u64) -> Option<&AtomicU64> {
+        self.word(offset).filter(|_| self.writable)
+    }
+
+    /// A relaxed load of the word at byte `offset`, if it is aligned and in bounds. Unlike other
+    /// atomic operations, this one is allowed on memory that is mapped for reading only.
+    #[inline]
+    pub fn load(&self, offset: u64) -> Option<u64> {
+        self.word(offset).map(|word| word.load(std::sync::atomic::Ordering::Relaxed))
+    }
+
+    #[inline]
+    fn word(&self, offset: u64) -> Option<&AtomicU64> {
+        xlane_core::span(offset, 8, self.len as u64).ok()?;
+        let word = self.start.as_ptr().wrapping_add(offset as usize).cast::<AtomicU64>();
+        // SAFETY: the word is in bounds and aligned, lives as long as `self`, and any bits are valid.
+        word.is_aligned().then(|| unsafe { &*word })
+    }
+
+    fn allocate(len: u64, shared: bool, fault_in: bool) -> Result<Self> {
+        if len == 0 {
+            return Err(Error::new(ErrorKind::InvalidArgument, "cannot allocate 0 bytes"));
+        }
+        limits::REGION_BYTES.check(len)?;
+        if fault_in {
+            check_available(len)?;
+        }
+        let failed = |cause| Error::io(format_args!("cannot allocate {len} bytes"), cause);
+        let file = shared.then(|| sealed_file(len)).transpose().map_err(failed)?;
+        let mapping = Mapping::new(file.as_ref().map(AsFd::as_fd), len as usize, true);
+        let mapping = mapping.map_err(failed)?;
+        if fault_in {
+            // SAFETY: the mapping is writable and brand new.
+            unsafe { mapping.fault_in(shared) }.map_err(failed)?;
+        }
+        Ok(Self::mapped(mapping, len, true, file))
+    }
+
+    fn map_foreign(file: BorrowedFd<'_>, writable: bool) -> Result<Self> {
+        let failed = |cause| Error::io("cannot map a peer's memory", cause);
+        // A file that shrank would turn our next access into a fatal signal.
+        if !fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK)) {
+            let message = "a peer's memory is not sealed against shrinking";
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
+        let len = fs::fstat(file).map_err(failed)?.st_size as u64;
+        limits::REGION_BYTES.check(len)?;
+        let mapping = Mapping::new(Some(file), len as usize, writable).map_err(failed)?;
+        Ok(Self::mapped(mapping, len, writable, None))
+    }
+
+    fn mapped(mapping: Mapping, len: u64, writable: bool, file: Option<OwnedFd>) -> Self {
+        let (start, len) = (mapping.start(), len as usize);
+        Self { start, len, writable, owner: Owner::Mapped { _mapping: mapping, file } }
+    }
+}
+
+fn sealed_file(len: u64) -> rustix::io::Result<OwnedFd> {
+    let file = fs::memfd_create("xlane", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    fs::ftruncate(&file, len)?;
+    fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+    Ok(file)
+}
+
+/// Faulting in more than the host has would not fail: it would get some process killed.
+fn check_available(len: u64) -> Result<()> {
+    let meminfo = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    let kib = meminfo.lines().find_map(|line| line.strip_prefix("MemAvailable:"));
+    match kib.and_then(|kib| kib.trim_end_matches("kB").trim().parse::<u64>().ok()) {
+        Some(kib) if len / 1024 > kib => {
+            let free = kib * 1024;
+            let message =
+                format_args!("cannot allocate {len} bytes: the host has {free} available");
+            Err(Error::new(ErrorKind::OutOfMemory, message))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Drop for Parked {
+    fn drop(&mut self) {
+        // SAFETY: the pointer came from a box, and no view outlives the memory being dropped.
+        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+    }
+}
+
+impl Memory for HostMemory {
+    fn device(&self) -> DeviceId {
+        DeviceId::HOST
+    }
+
+    #[inline]
+    fn size(&self) -> u64 {
+        self.len as u64
+    }
+}
+
+impl fmt::Debug for HostMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "HostMemory({} bytes at {:p})", self.len, self.start)
+    }
+}

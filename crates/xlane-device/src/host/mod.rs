@@ -1,0 +1,62 @@
+//! The host back end: the processors and their memory, as a [`Device`].
+//!
+//! Host memory may be changed by another process or a pending transfer at any time, so nothing
+//! here hands out a reference into it. A [`View`] copies in and out instead.
+
+#[expect(unsafe_code)]
+mod copy;
+#[expect(unsafe_code)]
+mod io;
+#[expect(unsafe_code)]
+mod mapping;
+#[expect(unsafe_code)]
+mod memory;
+mod stream;
+#[expect(unsafe_code)]
+mod view;
+
+use std::sync::Arc;
+
+pub use copy::{Stores, copy_instructions, copy_ranges, gather, scatter};
+pub use io::{MAX_VECTORS, read_process, receive, send};
+pub use memory::HostMemory;
+pub use view::{View, ViewMut};
+use xlane_core::{Capabilities, Device, DeviceId, Memory, MemoryKind, Priority, Result, Stream};
+
+/// The host as a device. Each of its streams is a thread.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Host;
+
+impl Host {
+    /// The host.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+impl Device for Host {
+    fn id(&self) -> DeviceId {
+        DeviceId::HOST
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::HOST_ADDRESSABLE | Capabilities::EXPORT
+    }
+
+    fn bind_thread(&self) -> Result<()> {
+        // The host has no context: every thread can already reach it.
+        Ok(())
+    }
+
+    fn alloc(&self, kind: MemoryKind, size: u64) -> Result<Arc<dyn Memory>> {
+        Ok(Arc::new(match kind {
+            MemoryKind::Device => HostMemory::shared(size)?,
+            _ => HostMemory::private(size)?,
+        }))
+    }
+
+    fn create_stream(&self, _: Priority) -> Result<Arc<dyn Stream>> {
+        Ok(Arc::new(stream::HostStream::start()?))
+    }
+}

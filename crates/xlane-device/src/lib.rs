@@ -1,0 +1,23 @@
+//! Device back ends for xlane. [`host`] needs no set-up, and is the default everywhere.
+//!
+//! ```
+//! use std::sync::Arc;
+//! use std::time::Duration;
+//! use xlane_core::{Command, CopyRange, Deadline, Device, Priority};
+//! use xlane_device::host::{Host, HostMemory};
+//!
+//! let src = Arc::new(HostMemory::from_buffer(*b"kv cache"));
+//! let dst = Arc::new(HostMemory::private(5)?);
+//! let copy = Command::copy(src, dst.clone(), vec![CopyRange { src: 3, dst: 0, len: 5 }])?;
+//!
+//! let stream = Host::new().create_stream(Priority::Bulk)?;
+//! let deadline = Deadline::after(Duration::from_secs(5));
+//! stream.wait(stream.submit(copy, deadline)?, deadline)?;
+//! assert_eq!(dst.view().to_vec(), b"cache");
+//! # Ok::<(), xlane_core::Error>(())
+//! ```
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64", target_endian = "little")))]
+compile_error!("xlane runs on 64-bit little-endian Linux");
+
+pub mod host;

@@ -1,0 +1,146 @@
+use std::io;
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use rustix::net::sockopt::{self, Timeout};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use xlane_core::limits::Limit;
+use xlane_core::{Deadline, Error, ErrorKind, Result};
+
+use crate::handshake::Handshake;
+use crate::socket::{read_exact, write_all};
+use crate::{Address, Secret};
+
+const FRAME_BYTES: Limit = Limit::new(1 << 20, "bytes in a frame");
+/// The system calls take a timeout of zero to mean none at all.
+const SHORTEST_WAIT: Duration = Duration::from_micros(1);
+
+/// A stream socket whose other end has proved that it holds the secret.
+///
+/// It carries values as frames: a little-endian `u32` length, then the value in postcard. It reads
+/// no further than the frame asked for, so the socket can be taken over between frames.
+#[derive(Debug)]
+pub struct Connection {
+    socket: OwnedFd,
+    local: bool,
+}
+
+impl Connection {
+    /// Connects over TCP, trying in turn each IP address that `address` has.
+    pub fn dial(address: &Address, secret: &Secret, deadline: Deadline) -> Result<Self> {
+        let candidates = address.resolve(deadline)?;
+        let mut attempts = candidates.iter().enumerate().map(|(tried, candidate)| {
+            // An address that drops packets must not use up the time of those after it.
+            let share = deadline.remaining() / (candidates.len() - tried) as u32;
+            TcpStream::connect_timeout(candidate, share.max(SHORTEST_WAIT))
+        });
+        let first = attempts.next().unwrap_or(Err(io::ErrorKind::AddrNotAvailable.into()));
+        let stream = first.or_else(|error| attempts.find_map(Result::ok).ok_or(error));
+        stream
+            .map_err(unreachable)
+            .and_then(|stream| Self::prove(stream.into(), false, secret, deadline))
+            .map_err(|error| error.context(format_args!("cannot connect to {address}")))
+    }
+
+    /// Connects to the [local listener](crate::Listener::local) called `name`.
+    ///
+    /// The error is [`Unreachable`](ErrorKind::Unreachable) if there is none in this network
+    /// namespace.
+    pub fn dial_local(name: &str, secret: &Secret, deadline: Deadline) -> Result<Self> {
+        let connect = || {
+            let (family, flags) = (AddressFamily::UNIX, SocketFlags::CLOEXEC);
+            let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None)?;
+            let timeout = deadline.remaining().max(SHORTEST_WAIT);
+            sockopt::set_socket_timeout(&socket, Timeout::Send, Some(timeout))?;
+            rustix::net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
+            Ok(socket)
+        };
+        let socket = rustix::io::retry_on_intr(connect).map_err(|e| unreachable(e.into()))?;
+        Self::prove(socket, true, secret, deadline)
+    }
+
+    fn prove(socket: OwnedFd, local: bool, secret: &Secret, deadline: Deadline) -> Result<Self> {
+        let connection = Self::new(socket, local);
+        Handshake { socket: connection.as_fd(), secret, local, deadline }.as_client()?;
+        Ok(connection)
+    }
+
+    pub(crate) fn new(socket: OwnedFd, local: bool) -> Self {
+        if !local {
+            // This fails only on a connection that is already lost, which its first use reports.
+            let _ = sockopt::set_tcp_nodelay(&socket, true);
+        }
+        Self { socket, local }
+    }
+
+    /// Whether this is a Unix socket, which can also carry [descriptors](crate::descriptors).
+    pub fn is_local(&self) -> bool {
+        self.local
+    }
+
+    /// The IP address and port of the other end, over TCP.
+    pub fn peer_addr(&self) -> Option<SocketAddr> {
+        rustix::net::getpeername(&self.socket).ok()??.try_into().ok()
+    }
+
+    /// The other end's process id, if it is local and visible from this process namespace.
+    pub fn peer_pid(&self) -> Option<u32> {
+        let credentials = getsockopt(&self.socket, PeerCredentials).ok()?;
+        u32::try_from(credentials.pid()).ok().filter(|&pid| self.local && pid != 0)
+    }
+
+    /// Sends `value` as one frame of at most 1 MiB.
+    pub fn send(&mut self, value: &impl Serialize, deadline: Deadline) -> Result<()> {
+        let mut frame = postcard::to_extend(value, vec![0; 4]).map_err(|cause| {
+            Error::new(ErrorKind::InvalidArgument, format_args!("cannot encode a frame: {cause}"))
+        })?;
+        let len = frame.len() - 4;
+        FRAME_BYTES.check(len as u64)?;
+        frame[..4].copy_from_slice(&(len as u32).to_le_bytes());
+        write_all(self.socket.as_fd(), &frame, deadline)
+    }
+
+    /// Receives one frame. After an error, the connection is of no further use.
+    pub fn receive<T: DeserializeOwned>(&mut self, deadline: Deadline) -> Result<T> {
+        let mut len = [0; 4];
+        read_exact(self.socket.as_fd(), &mut len, deadline)?;
+        let len = u32::from_le_bytes(len);
+        FRAME_BYTES.check(len.into())?;
+        let mut frame = vec![0; len as usize];
+        read_exact(self.socket.as_fd(), &mut frame, deadline)?;
+        postcard::from_bytes(&frame).map_err(|cause| {
+            Error::new(ErrorKind::Protocol, format_args!("the peer sent a bad frame: {cause}"))
+        })
+    }
+}
+
+fn unreachable(cause: io::Error) -> Error {
+    use io::ErrorKind::*;
+    match cause.kind() {
+        TimedOut | WouldBlock => {
+            Error::new(ErrorKind::Timeout, "no answer by the deadline; check the host and firewall")
+        }
+        ConnectionRefused | ConnectionReset | HostUnreachable | NetworkUnreachable
+        | AddrNotAvailable => Error::new(
+            ErrorKind::Unreachable,
+            format_args!("{cause}; check that the peer is running and listens there"),
+        ),
+        _ => Error::io("cannot open a socket", cause),
+    }
+}
+
+impl AsFd for Connection {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+impl From<Connection> for OwnedFd {
+    fn from(connection: Connection) -> Self {
+        connection.socket
+    }
+}

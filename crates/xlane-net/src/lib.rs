@@ -1,0 +1,19 @@
+//! How xlane's processes find and trust each other: [addresses](Address), a shared [`Secret`],
+//! and framed [connections](Connection) that have proved it in both directions.
+//!
+//! The proof keeps strangers out. It does not encrypt what follows.
+
+#![forbid(unsafe_code)]
+
+mod address;
+mod connection;
+pub mod descriptors;
+mod handshake;
+mod secret;
+mod server;
+mod socket;
+
+pub use address::Address;
+pub use connection::Connection;
+pub use secret::{Secret, random};
+pub use server::{Listener, Server};

@@ -4,6 +4,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::Serialize;
@@ -91,6 +92,12 @@ impl Connection {
     pub fn peer_pid(&self) -> Option<u32> {
         let credentials = getsockopt(&self.socket, PeerCredentials).ok()?;
         u32::try_from(credentials.pid()).ok().filter(|&pid| self.local && pid != 0)
+    }
+
+    /// Whether the other end has closed the connection, even if frames from it are still unread.
+    pub fn has_hung_up(&self) -> bool {
+        poll(&mut [PollFd::new(&self.socket, PollFlags::RDHUP)], Some(&Timespec::default()))
+            == Ok(1)
     }
 
     /// Sends `value` as one frame of at most 1 MiB.

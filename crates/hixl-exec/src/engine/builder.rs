@@ -1,0 +1,148 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use xlane_core::limits::{self, Limit};
+use xlane_core::{Error, ErrorKind, Result};
+use xlane_net::{Address, Listener, Secret, Server};
+
+use super::{Core, Engine, Running};
+use crate::link::setup;
+use crate::mail::Mailroom;
+use crate::memory::Registry;
+use crate::runtime::Runtime;
+use crate::wire::Card;
+use crate::{CallerPath, Transport};
+
+pub(crate) const SHORTEST_PEER_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// The settings of an [`Engine`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct EngineBuilder {
+    listen: String,
+    advertise: Option<String>,
+    secret: Option<Secret>,
+    transport: Transport,
+    caller_path: CallerPath,
+    threads: usize,
+    tcp_streams: Option<usize>,
+    peer_timeout: Duration,
+}
+
+impl EngineBuilder {
+    pub(super) fn new() -> Self {
+        Self {
+            listen: "127.0.0.1:0".into(),
+            advertise: None,
+            secret: None,
+            transport: Transport::Auto,
+            caller_path: CallerPath::Auto,
+            threads: default_threads(),
+            tcp_streams: None,
+            peer_timeout: Duration::from_secs(10),
+        }
+    }
+
+    /// The `HOST:PORT` to listen on. The default, `127.0.0.1:0`, is any free port on loopback,
+    /// which other hosts cannot reach.
+    pub fn listen(self, address: impl ToString) -> Self {
+        Self { listen: address.to_string(), ..self }
+    }
+
+    /// The `HOST` or `HOST:PORT` at which peers reach this engine, if not where it listens. For a
+    /// wildcard listener, the default is the first interface that is not loopback.
+    pub fn advertise(self, address: impl ToString) -> Self {
+        Self { advertise: Some(address.to_string()), ..self }
+    }
+
+    /// The secret that peers must share. The default is [`Secret::load`].
+    pub fn secret(self, secret: Secret) -> Self {
+        Self { secret: Some(secret), ..self }
+    }
+
+    /// Which links to make and accept. The default takes the fastest that works.
+    pub fn transport(self, transport: Transport) -> Self {
+        Self { transport, ..self }
+    }
+
+    /// How to fetch a neighbour's unpooled memory. The default chooses for each transfer.
+    pub fn caller_path(self, caller_path: CallerPath) -> Self {
+        Self { caller_path, ..self }
+    }
+
+    /// The threads that move bytes; the default is one for each core, up to 8. More of them make
+    /// large transfers faster until memory is saturated, and take cores from other work meanwhile.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
+    }
+
+    /// The bulk TCP streams of a link that this engine dials; the default is one for each thread,
+    /// up to 4. Each lets one more core work on the link, and costs two connections.
+    pub fn tcp_streams(self, streams: usize) -> Self {
+        Self { tcp_streams: Some(streams), ..self }
+    }
+
+    /// How long a peer may be silent before its link is closed; the default is 10 seconds, and
+    /// the least 100 ms. A shorter time notices a frozen peer sooner, and sends more heartbeats.
+    pub fn peer_timeout(self, timeout: Duration) -> Self {
+        Self { peer_timeout: timeout, ..self }
+    }
+
+    /// Starts the engine. It is listening when this returns.
+    pub fn build(self) -> Result<Engine> {
+        let Self { transport, caller_path, threads, peer_timeout, .. } = self;
+        let tcp_streams = self.tcp_streams.unwrap_or(threads.min(4));
+        check_count("threads", threads, limits::THREADS)?;
+        check_count("tcp_streams", tcp_streams, limits::TCP_STREAMS)?;
+        if peer_timeout < SHORTEST_PEER_TIMEOUT {
+            let message =
+                format!("peer_timeout is {peer_timeout:?}; the least is {SHORTEST_PEER_TIMEOUT:?}");
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
+        let secret = self.secret.map_or_else(Secret::load, Ok)?;
+
+        let life = u128::from_le_bytes(xlane_net::random()?);
+        let mut listeners = vec![Listener::tcp(&self.listen.parse()?)?];
+        let bound = listeners[0].bound().expect("a TCP listener has an address");
+        let address = Address::advertised(bound, self.advertise.as_deref())?;
+        if transport != Transport::Tcp {
+            listeners.push(Listener::local(&setup::local_socket_name(life))?);
+        }
+
+        let registry = Registry::new(life)?;
+        let life_address = registry.words.life_address();
+        let core = Arc::new(Core {
+            card: Card { life, address, transport, peer_timeout, life_address },
+            secret: secret.clone(),
+            caller_path,
+            tcp_streams: tcp_streams as u8,
+            registry,
+            runtime: Runtime::start(threads)?,
+            mail: Mailroom::new(),
+            doubts: Default::default(),
+            gatherings: Default::default(),
+            counters: Default::default(),
+            links: Mutex::new(Some(HashMap::new())),
+        });
+        let theirs = core.clone();
+        let server =
+            Server::start(listeners, secret, move |caller| setup::accept(&theirs, caller))?;
+        Ok(Engine(Arc::new(Running { core, server: Mutex::new(Some(server)) })))
+    }
+}
+
+fn default_threads() -> usize {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8))
+}
+
+pub(crate) fn check_count(setting: &str, count: usize, limit: Limit) -> Result<()> {
+    if count == 0 {
+        return Err(Error::new(
+            ErrorKind::InvalidArgument,
+            format!("{setting} must be at least 1"),
+        ));
+    }
+    limit.check(count as u64)
+}

@@ -1,0 +1,181 @@
+mod builder;
+mod core;
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, thread};
+
+pub use builder::EngineBuilder;
+pub(crate) use builder::{SHORTEST_PEER_TIMEOUT, check_count};
+use parking_lot::Mutex;
+use xlane_core::{CopyRange, Error, Priority, Refused, Result};
+use xlane_device::host::HostMemory;
+use xlane_net::{Address, Server};
+
+pub(crate) use self::core::{Core, engine_closed};
+use crate::link::setup;
+use crate::memory::Node;
+use crate::outcome::Outcome;
+use crate::pending::{Pending, TimeLimit};
+use crate::wire::Queue;
+use crate::{Access, Channel, Message, Peer, Receipt, Region, Registered, Stats, transfer};
+
+/// A process's end of the data plane: one port, its regions and its links.
+///
+/// Clones share one engine, which closes when the last is dropped.
+#[derive(Clone)]
+pub struct Engine(Arc<Running>);
+
+struct Running {
+    core: Arc<Core>,
+    /// `None` once the engine is closed.
+    server: Mutex<Option<Server>>,
+}
+
+impl Running {
+    fn close(&self) {
+        let mut server = self.server.lock();
+        if server.take().is_some() {
+            self.core.close();
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl Engine {
+    /// Settings that start as the defaults: loopback, any free port, the user's secret.
+    pub fn builder() -> EngineBuilder {
+        EngineBuilder::new()
+    }
+
+    /// What peers pass to [`connect`](Self::connect) to reach this engine.
+    pub fn address(&self) -> &Address {
+        &self.core().card.address
+    }
+
+    /// Allocates a zeroed *pooled* region, the fastest kind: peers on this host map it, and copy
+    /// from it with no system call.
+    pub fn alloc(&self, name: &str, len: u64, access: Access) -> Result<Region> {
+        self.register_memory(name, HostMemory::shared(len)?, access)
+    }
+
+    /// Registers the caller's `buffer`, which the region holds until it is
+    /// [closed](Registered::close). A refusal hands the buffer back.
+    pub fn register<B: AsMut<[u8]> + Send + 'static>(
+        &self,
+        name: &str,
+        buffer: B,
+        access: Access,
+    ) -> Result<Registered<B>, Refused<B>> {
+        let registered = self.adopt(name, HostMemory::from_buffer(buffer), access);
+        registered.map(Registered::new).map_err(|refused| {
+            Refused::new(refused.error, refused.value.into_buffer().expect("it was made of a `B`"))
+        })
+    }
+
+    /// Registers any host memory, and drops it when the region is closed.
+    ///
+    /// For memory that is only borrowed, see [`HostMemory::from_raw_parts`]. Such regions may
+    /// overlap each other.
+    pub fn register_memory(
+        &self,
+        name: &str,
+        memory: HostMemory,
+        access: Access,
+    ) -> Result<Region> {
+        Ok(self.adopt(name, memory, access)?)
+    }
+
+    fn adopt(
+        &self,
+        name: &str,
+        memory: HostMemory,
+        access: Access,
+    ) -> Result<Region, Refused<HostMemory>> {
+        match self.core().check_open() {
+            Ok(()) => {
+                Node::root(&self.core().registry, name, memory, access).map(|node| Region { node })
+            }
+            Err(closed) => Err(Refused::new(closed, memory)),
+        }
+    }
+
+    /// Makes a new link to the engine at `address`, a `HOST:PORT`.
+    ///
+    /// If nothing listens there, this fails at once rather than trying again.
+    pub fn connect(&self, address: impl ToString, timeout: Duration) -> Result<Peer> {
+        setup::dial(self.core(), &address.to_string().parse()?, TimeLimit::start(timeout))
+    }
+
+    /// Starts a [`connect`](Self::connect).
+    pub fn start_connect(
+        &self,
+        address: impl ToString,
+        timeout: Duration,
+    ) -> Result<Pending<Peer>> {
+        let (address, limit) = (address.to_string().parse()?, TimeLimit::start(timeout));
+        let (core, outcome) = (self.core().clone(), Outcome::new());
+        let result = outcome.clone();
+        let thread = thread::Builder::new().name("xlane-connect".into());
+        let spawned = thread.spawn(move || result.finish(setup::dial(&core, &address, limit)));
+        spawned.map_err(|cause| Error::io("cannot start a thread to connect", cause))?;
+        Ok(Pending::new(outcome, limit, None))
+    }
+
+    /// The links that are up, whichever end dialled.
+    pub fn peers(&self) -> Vec<Peer> {
+        self.core().links().into_iter().filter(|link| link.is_established()).map(Peer::on).collect()
+    }
+
+    /// Waits for a notification, and takes all that have come. It is empty at the timeout.
+    pub fn notifications(&self, timeout: Duration) -> Vec<Message> {
+        self.core().mail.take(Queue::Notifications, usize::MAX, timeout)
+    }
+
+    /// The message channel with this `tag`. Messages that come before it is asked for are kept.
+    /// Tags from 128 up are reserved for xlane's own crates.
+    pub fn channel(&self, tag: u8) -> Channel {
+        Channel { core: self.core().clone(), tag }
+    }
+
+    /// Copies between two of this engine's regions, or within one. No byte may be both read and
+    /// written.
+    pub fn copy(
+        &self,
+        src: &Region,
+        dst: &Region,
+        ranges: &[CopyRange],
+        timeout: Duration,
+    ) -> Result<Receipt> {
+        let (ranges, limit) = (ranges.iter().copied(), TimeLimit::start(timeout));
+        transfer::copy(self.core(), &src.node, &dst.node, ranges, Priority::Bulk, limit)
+    }
+
+    /// The counts for all links, past and present.
+    pub fn stats(&self) -> Stats {
+        self.core().counters.snapshot(&self.core().links(), &self.core().registry)
+    }
+
+    /// Stops listening, closes every link, discards unread messages and ends the threads. It
+    /// waits up to a second for peers to take the messages already sent.
+    ///
+    /// Regions can still be read, written and closed by their owner.
+    pub fn close(&self) {
+        self.0.close();
+    }
+
+    pub(crate) fn core(&self) -> &Arc<Core> {
+        &self.0.core
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Engine({})", self.address())
+    }
+}

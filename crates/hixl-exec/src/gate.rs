@@ -1,0 +1,86 @@
+//! The one mechanism behind "no late bytes" inside a process.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard};
+use xlane_core::{Error, ErrorKind, Result};
+
+/// How long `close` waits. It counts tries, not time, in case this whole process is paused.
+const PATIENCE_SECONDS: u32 = 10;
+
+/// A value that can be used only with a [`Pass`], and taken away once no pass is out.
+///
+/// A pass is held for one chunk or one non-blocking system call, and never across a wait for a
+/// peer. So closing is quick even when the peer is frozen.
+pub(crate) struct Gate<T> {
+    closing: AtomicBool,
+    value: RwLock<Option<T>>,
+}
+
+pub(crate) type Pass<'a, T> = MappedRwLockReadGuard<'a, T>;
+
+impl<T> Gate<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self { closing: AtomicBool::new(false), value: RwLock::new(Some(value)) }
+    }
+
+    #[inline]
+    pub(crate) fn enter(&self) -> Option<Pass<'_, T>> {
+        if self.is_closed() {
+            return None;
+        }
+        let value = self.value.try_read();
+        let pass = value.and_then(|value| RwLockReadGuard::try_map(value, Option::as_ref).ok());
+        if pass.is_none() {
+            // A closer has been here. Whoever it turned away must see so in `is_closed` too.
+            self.closing.store(true, Ordering::Relaxed);
+        }
+        pass
+    }
+
+    #[inline]
+    pub(crate) fn is_closed(&self) -> bool {
+        self.closing.load(Ordering::Relaxed)
+    }
+
+    /// Refuses new passes, waits for those that are out, and drops the value.
+    pub(crate) fn close(&self) -> Result<()> {
+        self.close_with(drop)
+    }
+
+    /// Like `close`, but `take` gets the value if it is still there. Every caller waits for the
+    /// passes, and for any `take` that came before its own.
+    pub(crate) fn close_with<R>(&self, take: impl FnOnce(Option<T>) -> R) -> Result<R> {
+        self.closing.store(true, Ordering::Relaxed);
+        let wait = |_| self.value.try_write_for(Duration::from_secs(1));
+        let value = self.value.try_write().or_else(|| (0..PATIENCE_SECONDS).find_map(wait));
+        value.map(|mut value| take(value.take())).ok_or_else(|| {
+            let message = "a copy is still running and cannot be stopped; do not reuse the memory";
+            Error::new(ErrorKind::Stuck, message)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn closing_waits_for_the_pass_that_is_out() {
+        let gate = Gate::new(AtomicBool::new(false));
+        let pass = gate.enter().unwrap();
+        thread::scope(|scope| {
+            let closer = scope.spawn(|| gate.close_with(|value| value.unwrap().into_inner()));
+            while gate.enter().is_some() {
+                thread::yield_now();
+            }
+            pass.store(true, Ordering::Relaxed);
+            drop(pass);
+            assert_eq!(closer.join().unwrap(), Ok(true));
+        });
+        assert_eq!(gate.close_with(|value| value.is_none()), Ok(true));
+    }
+}

@@ -1,0 +1,84 @@
+//! What each frame does when it arrives. An error from here ends the link.
+
+use std::sync::Arc;
+
+use xlane_core::{Error, ErrorKind, Result};
+
+use super::admission::Wanted;
+use super::{Link, Request};
+use crate::Path;
+use crate::memory::Node;
+use crate::outcome::Stop;
+use crate::wire::{Frame, Queue, RequestId};
+
+impl Link {
+    pub(super) fn dispatch(self: &Arc<Self>, frame: Frame<'_>) -> Result<()> {
+        if self.check().is_err() && frame != Frame::Goodbye {
+            return Ok(());
+        }
+        let (registry, mail) = (&self.core.registry, &self.core.mail);
+        match frame {
+            Frame::Heartbeat => {}
+            Frame::Goodbye => return Err(Error::new(ErrorKind::Disconnected, "the peer hung up")),
+
+            Frame::Lookup { id, name } => self.offer(id, registry.named(name)),
+            Frame::Redeem { id, key } => self.offer(id, registry.keyed(key)),
+            Frame::Found { id, offer } => {
+                if let Some(Request::Lookup(outcome)) = self.request(id) {
+                    outcome.finish(offer);
+                }
+            }
+            Frame::Unshare { pool } => self.neighbour().iter().for_each(|it| it.unmap(pool)),
+
+            Frame::Read { head, inline } => self.admit(head, Wanted::Read { inline }, None)?,
+            Frame::Write { head, source, inline, notification } => {
+                let notification = notification.map(<[u8]>::to_vec);
+                self.admit(head, Wanted::Write { source, notification }, inline)?;
+            }
+            Frame::More { id, ranges } => self.admit_more(id, ranges)?,
+            Frame::Abort { id } => self.abort(self.peers_own(id)?),
+            Frame::Fence { link, id } => self.core.fence(link, id),
+
+            Frame::Go { id } => match self.request(id) {
+                Some(Request::Push(push)) => self.feed(push.feed.clone()),
+                _ => self.send(&Frame::Abort { id }),
+            },
+            Frame::Data { id, bytes } => {
+                if let Some(Request::Fetch(job)) = self.request(id) {
+                    job.fill(bytes, self.stream_path());
+                }
+            }
+            Frame::Answer { id, verdict } => self.answered(id, verdict),
+
+            Frame::Notify { id, payload } => {
+                if let Some(payload) = payload {
+                    mail.deliver(Queue::Notifications, self, payload.to_vec());
+                }
+                self.send(&Frame::Answer { id, verdict: Ok(self.stream_path()) });
+            }
+            Frame::Message { tag, payload } => {
+                mail.deliver(Queue::Channel(tag), self, payload.to_vec());
+            }
+            Frame::Credit { queue, bytes } => self.credit(queue, bytes),
+        }
+        Ok(())
+    }
+
+    fn offer(self: &Arc<Self>, id: RequestId, node: Result<Arc<Node>>) {
+        let offer = node.map(|node| {
+            self.share(&node);
+            node.offer()
+        });
+        self.send(&Frame::Found { id, offer });
+    }
+
+    fn answered(&self, id: RequestId, verdict: Result<Path>) {
+        match (self.request(id), verdict) {
+            (Some(Request::Push(push)), verdict) => push.decided(verdict),
+            (Some(Request::Notice(notice)), verdict) => notice.settle(verdict.map(drop)),
+            (Some(Request::Fetch(job)), Err(refusal)) => job.stop(refusal),
+            _ => {}
+        }
+        self.core.doubts.resolve(self.id, id);
+    }
+}

@@ -1,0 +1,168 @@
+//! A link: everything between two engines.
+//!
+//! Its control pipe carries [frames](Frame) both ways, and its lanes carry chunks. Either end may
+//! make requests; which one dialled matters only while it is set up.
+
+mod admission;
+mod control;
+mod dispatch;
+mod doubts;
+mod lane;
+mod lifecycle;
+mod neighbour;
+mod pipe;
+mod ring_pipe;
+pub(crate) mod setup;
+mod windows;
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+
+pub(crate) use doubts::Doubts;
+pub(crate) use lifecycle::{Keeper, LINGER, hung_up};
+pub(crate) use neighbour::Neighbour;
+use parking_lot::Mutex;
+pub(crate) use windows::Permit;
+use xlane_core::{Error, Priority, Result};
+
+use self::admission::Admission;
+use self::control::{Inbox, Outbox};
+use self::lifecycle::Lifecycle;
+use self::pipe::Pipe;
+use self::windows::Windows;
+use crate::engine::Core;
+use crate::memory::Key;
+use crate::outcome::{Outcome, Stop};
+use crate::pending::{Pending, TimeLimit};
+use crate::runtime::{Backlog, TaskHandle};
+use crate::stats::{Counters, Event};
+use crate::transfer::{Job, Notice, Push};
+use crate::wire::{Card, Frame, LinkId, Offer, RequestId, violation};
+use crate::{Path, Transport};
+
+pub(crate) struct Link {
+    pub(crate) core: Arc<Core>,
+    pub(crate) id: LinkId,
+    pub(crate) peer: Card,
+    pub(crate) transport: Transport,
+    /// The peer's word for this link. Nothing copied after it is revoked can be trusted.
+    pub(crate) peer_key: Key,
+    pub(crate) counters: Counters,
+
+    // The link's tasks own these, so that a handle on a dead link pins no descriptor or mapping.
+    control: Weak<Pipe>,
+    neighbour: Weak<Neighbour>,
+    control_task: TaskHandle,
+    lane_tasks: Vec<TaskHandle>,
+
+    outbox: Mutex<Outbox>,
+    inbox: Mutex<Inbox>,
+    admission: Mutex<Admission>,
+    windows: Windows,
+    next_request: AtomicU64,
+    requests: Mutex<HashMap<RequestId, Request>>,
+    urgent_feeds: Mutex<Backlog<Job>>,
+    bulk_feeds: Mutex<Backlog<Job>>,
+    /// The newest of the engine's [`Doubts`] that this link has passed on.
+    doubts_told: AtomicU64,
+    life: Lifecycle,
+}
+
+/// This end's part in a request that is under way, whichever end made it.
+#[derive(Clone)]
+pub(crate) enum Request {
+    /// Bytes are coming here: our read, or the peer's write.
+    Fetch(Arc<Job>),
+    /// Bytes are leaving for the peer's read.
+    Feed(Arc<Job>),
+    /// Our write, which the peer will decide.
+    Push(Arc<Push>),
+    Notice(Arc<Notice>),
+    Lookup(Arc<Outcome<Offer>>),
+}
+
+impl Request {
+    fn stop(&self, why: Error) {
+        match self {
+            Self::Fetch(job) | Self::Feed(job) => job.stop(why),
+            Self::Push(push) => push.stop(why),
+            Self::Notice(notice) => notice.stop(why),
+            Self::Lookup(outcome) => outcome.stop(why),
+        }
+    }
+}
+
+impl Link {
+    pub(crate) fn next_request(&self) -> RequestId {
+        self.next_request.fetch_add(2, Ordering::Relaxed)
+    }
+
+    /// Refuses, as the peer's, an id of the kind that this end gives out.
+    fn peers_own(&self, id: RequestId) -> Result<RequestId> {
+        let ours = id % 2 == self.next_request.load(Ordering::Relaxed) % 2;
+        if ours { Err(violation(format_args!("request {id} is not its own"))) } else { Ok(id) }
+    }
+
+    /// Lists a request, so that frames reach it. If the link is down, it is stopped instead.
+    pub(crate) fn enlist(&self, id: RequestId, request: Request) {
+        let mut requests = self.requests.lock();
+        match self.check() {
+            Ok(()) => {
+                let _replaced = requests.insert(id, request);
+                drop(requests);
+            }
+            Err(why) => {
+                drop(requests);
+                request.stop(why);
+            }
+        }
+    }
+
+    pub(crate) fn delist(&self, id: RequestId) {
+        let _dropped_after_unlocking = self.requests.lock().remove(&id);
+    }
+
+    fn request(&self, id: RequestId) -> Option<Request> {
+        self.requests.lock().get(&id).cloned()
+    }
+
+    /// Has the lanes send the bytes of `job`.
+    pub(crate) fn feed(&self, job: Arc<Job>) {
+        self.feeds(job.priority).lock().push(job);
+        self.lane_tasks.iter().for_each(TaskHandle::kick);
+    }
+
+    fn feeds(&self, priority: Priority) -> &Mutex<Backlog<Job>> {
+        if priority == Priority::Bulk { &self.bulk_feeds } else { &self.urgent_feeds }
+    }
+
+    /// The shared-memory side of the link, if it has one and is not closed.
+    pub(crate) fn neighbour(&self) -> Option<Arc<Neighbour>> {
+        self.neighbour.upgrade()
+    }
+
+    /// The path of bytes that go through this link's pipes.
+    pub(crate) fn stream_path(&self) -> Path {
+        if self.transport == Transport::Tcp { Path::Tcp } else { Path::Ring }
+    }
+
+    pub(crate) fn record(&self, event: Event) {
+        self.counters.record(event);
+        self.core.counters.record(event);
+    }
+
+    /// Asks the peer for an offer, with the frame that `ask` makes.
+    pub(crate) fn look_up<'a>(
+        self: &Arc<Self>,
+        limit: TimeLimit,
+        ask: impl FnOnce(RequestId) -> Frame<'a>,
+    ) -> Result<Offer> {
+        let (id, outcome) = (self.next_request(), Outcome::new());
+        self.enlist(id, Request::Lookup(outcome.clone()));
+        self.send(&ask(id));
+        let offer = Pending::new(outcome, limit, Some(self.clone())).wait();
+        self.delist(id);
+        offer
+    }
+}

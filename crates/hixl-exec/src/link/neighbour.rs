@@ -1,0 +1,104 @@
+//! What a link has only when both ends are on one host: ways to reach the peer's memory.
+
+use std::collections::HashMap;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock};
+use xlane_core::Deadline;
+use xlane_device::host::HostMemory;
+use xlane_net::descriptors;
+
+use super::Link;
+use crate::memory::{Node, PeerWords, Watch};
+use crate::wire::Frame;
+
+pub(crate) struct Neighbour {
+    pub(crate) words: PeerWords,
+    /// `None` if the peer is outside this process namespace.
+    pid: Option<u32>,
+    cross_memory_denied: AtomicBool,
+    /// Carries pools' descriptors. Each is sent before the first frame that names its pool, and
+    /// collected when that frame is handled.
+    socket: OwnedFd,
+    mapped: RwLock<HashMap<u64, Arc<HostMemory>>>,
+    shared: Mutex<HashMap<u64, Option<Watch>>>,
+}
+
+impl Neighbour {
+    pub(super) fn new(socket: OwnedFd, words: PeerWords, pid: Option<u32>) -> Self {
+        let (cross_memory_denied, mapped, shared) = Default::default();
+        Self { words, pid, cross_memory_denied, socket, mapped, shared }
+    }
+
+    pub(super) fn pid(&self) -> Option<u32> {
+        self.pid
+    }
+
+    /// The peer's process id, if `process_vm_readv` on it is worth trying.
+    pub(crate) fn readable_process(&self) -> Option<u32> {
+        self.pid.filter(|_| !self.cross_memory_denied.load(Ordering::Relaxed))
+    }
+
+    pub(crate) fn deny_cross_memory(&self) {
+        self.cross_memory_denied.store(true, Ordering::Relaxed);
+    }
+
+    /// One of the peer's pools. If it could not be mapped, the paths for unpooled memory serve.
+    pub(crate) fn pool(&self, pool: u64) -> Option<Arc<HostMemory>> {
+        let known = self.mapped.read().get(&pool).cloned();
+        known.or_else(|| self.collect(|mapped| mapped.get(&pool).cloned()))
+    }
+
+    pub(super) fn unmap(&self, pool: u64) {
+        self.collect(|mapped| mapped.remove(&pool));
+    }
+
+    /// Maps the pools that have been sent, and then runs `action` on all that are mapped.
+    fn collect<T>(&self, action: impl FnOnce(&mut HashMap<u64, Arc<HostMemory>>) -> T) -> T {
+        let mut mapped = self.mapped.write();
+        while let Ok((pool, file)) = descriptors::receive(self.socket.as_fd(), now()) {
+            match HostMemory::import(file.as_fd()) {
+                Ok(memory) => drop(mapped.insert(pool, Arc::new(memory))),
+                Err(error) => tracing::warn!("falling back from the pooled path: {error}"),
+            }
+        }
+        action(&mut mapped)
+    }
+}
+
+impl Link {
+    /// Gives the peer the pool that `node` is in, if there is one and the peer lacks it.
+    pub(crate) fn share(self: &Arc<Self>, node: &Arc<Node>) {
+        let (Some((pool, _)), Some(neighbour)) = (node.place.pool, self.neighbour()) else {
+            return;
+        };
+        let root = node.outermost();
+        {
+            let mut shared = neighbour.shared.lock();
+            let send = || {
+                let held = root.hold().ok()?;
+                descriptors::send(neighbour.socket.as_fd(), pool, held.memory.export()?, now()).ok()
+            };
+            if shared.contains_key(&pool) || send().is_none() {
+                return;
+            }
+            shared.insert(pool, None);
+        }
+        let link = Arc::downgrade(self);
+        let watch = root.watch(move |_| {
+            let Some(link) = link.upgrade() else { return };
+            let _watch = link.neighbour().map(|neighbour| neighbour.shared.lock().remove(&pool));
+            link.send(&Frame::Unshare { pool });
+        });
+        if let Some(kept) = neighbour.shared.lock().get_mut(&pool) {
+            *kept = Some(watch);
+        }
+    }
+}
+
+fn now() -> Deadline {
+    Deadline::after(Duration::ZERO)
+}

@@ -1,0 +1,126 @@
+//! Notifications and channel messages that have arrived and wait to be read.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+use xlane_core::{Deadline, Result};
+
+use crate::Peer;
+use crate::engine::Core;
+use crate::link::Link;
+use crate::stats::Event;
+use crate::wire::{Frame, Queue};
+
+/// A notification, or a message on a [`Channel`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Message {
+    /// Who sent it. Links work both ways, so this can be answered, read from and written to.
+    pub peer: Peer,
+    /// What was sent.
+    pub payload: Vec<u8>,
+}
+
+/// Messages with one tag, apart from notifications and from every other tag.
+///
+/// Those from one link arrive in order, and none is dropped while the link lasts.
+#[derive(Clone)]
+pub struct Channel {
+    pub(crate) core: Arc<Core>,
+    pub(crate) tag: u8,
+}
+
+impl Channel {
+    /// Queues `payload` for `peer`, without waiting for it to arrive.
+    ///
+    /// If the peer has [too much unread](xlane_core::limits::UNREAD_BYTES) on this channel, this
+    /// waits for room. After a timeout, nothing has been sent.
+    pub fn send(&self, peer: &Peer, payload: &[u8], timeout: Duration) -> Result<()> {
+        let link = &peer.link;
+        let queue = Queue::Channel(self.tag);
+        link.reserve(queue, payload, Deadline::after(timeout))?.spend();
+        link.record(Event::MessageSent);
+        link.send(&Frame::Message { tag: self.tag, payload });
+        Ok(())
+    }
+
+    /// The next message from any peer, or `None` at the timeout or once the engine is closed.
+    pub fn recv(&self, timeout: Duration) -> Option<Message> {
+        self.core.mail.take(Queue::Channel(self.tag), 1, timeout).pop()
+    }
+}
+
+impl fmt::Debug for Channel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Channel({})", self.tag)
+    }
+}
+
+pub(crate) struct Mailroom {
+    notifications: Mailbox,
+    channels: Vec<Mailbox>,
+}
+
+#[derive(Default)]
+struct Mailbox {
+    state: Mutex<Unread>,
+    arrived: Condvar,
+}
+
+#[derive(Default)]
+struct Unread {
+    letters: VecDeque<(Arc<Link>, Vec<u8>)>,
+    closed: bool,
+}
+
+impl Mailroom {
+    pub(crate) fn new() -> Self {
+        let channels = (0..=u8::MAX).map(|_| Mailbox::default()).collect();
+        Self { notifications: Mailbox::default(), channels }
+    }
+
+    fn mailbox(&self, queue: Queue) -> &Mailbox {
+        match queue {
+            Queue::Notifications => &self.notifications,
+            Queue::Channel(tag) => &self.channels[usize::from(tag)],
+        }
+    }
+
+    pub(crate) fn deliver(&self, queue: Queue, from: &Arc<Link>, payload: Vec<u8>) {
+        let notified = queue == Queue::Notifications;
+        from.record(if notified { Event::Notified } else { Event::MessageReceived });
+        let mailbox = self.mailbox(queue);
+        let mut unread = mailbox.state.lock();
+        if !unread.closed {
+            unread.letters.push_back((from.clone(), payload));
+            mailbox.arrived.notify_one();
+        }
+    }
+
+    /// Waits for the first message, and takes up to `most`.
+    pub(crate) fn take(&self, queue: Queue, most: usize, timeout: Duration) -> Vec<Message> {
+        let (mailbox, deadline) = (self.mailbox(queue), Deadline::after(timeout));
+        let mut unread = mailbox.state.lock();
+        let nothing = |unread: &mut Unread| unread.letters.is_empty() && !unread.closed;
+        mailbox.arrived.wait_while_until(&mut unread, nothing, deadline.instant());
+        let count = unread.letters.len().min(most);
+        let letters: Vec<_> = unread.letters.drain(..count).collect();
+        drop(unread);
+
+        let open = |(link, payload): (Arc<Link>, Vec<u8>)| {
+            link.repay(queue, payload.len());
+            Message { peer: Peer::on(link), payload }
+        };
+        letters.into_iter().map(open).collect()
+    }
+
+    pub(crate) fn close(&self) {
+        for mailbox in self.channels.iter().chain([&self.notifications]) {
+            *mailbox.state.lock() = Unread { letters: VecDeque::new(), closed: true };
+            mailbox.arrived.notify_all();
+        }
+    }
+}

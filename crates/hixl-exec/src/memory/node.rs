@@ -1,0 +1,257 @@
+//! The tree behind regions, the views nested in them, and grants.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use dashmap::Entry;
+use parking_lot::Mutex;
+use xlane_core::{Error, ErrorKind, Memory, RangeSet, Refused, Result, limits};
+use xlane_device::host::{HostMemory, ViewMut};
+
+use super::{Bounds, Key, Registry, Word};
+use crate::Access;
+use crate::gate::{Gate, Pass};
+use crate::wire::{Offer, Place};
+
+/// One revocable way into some memory. Closing it closes everything under it, so the data path
+/// only ever checks the node that it was given.
+pub(crate) struct Node {
+    pub(crate) registry: Arc<Registry>,
+    /// A grant has none.
+    pub(crate) name: Option<Box<str>>,
+    pub(crate) access: Access,
+    pub(crate) bounds: Bounds,
+    pub(crate) place: Place,
+    word: Word,
+    /// Where offset 0 is in the memory.
+    start: u64,
+    memory: Gate<Arc<HostMemory>>,
+    parent: Option<Arc<Node>>,
+    children: Mutex<HashMap<Key, Arc<Node>>>,
+    watchers: Mutex<Watchers>,
+}
+
+#[derive(Default)]
+struct Watchers {
+    next: u64,
+    waiting: HashMap<u64, Box<dyn FnOnce(Error) + Send>>,
+}
+
+/// A node's memory, kept open for one chunk.
+pub(crate) struct Held<'a> {
+    node: &'a Node,
+    pub(crate) memory: Pass<'a, Arc<HostMemory>>,
+}
+
+impl Held<'_> {
+    #[inline]
+    pub(crate) fn view(&self) -> ViewMut<'_> {
+        let whole = self.memory.view_mut().expect("only writable memory is registered");
+        whole.slice(self.node.start, self.node.bounds.size)
+    }
+}
+
+impl Node {
+    pub(crate) fn root(
+        registry: &Arc<Registry>,
+        name: &str,
+        memory: HostMemory,
+        access: Access,
+    ) -> Result<Arc<Self>, Refused<HostMemory>> {
+        let check = || {
+            if memory.view_mut().is_none() {
+                let message = "memory that is mapped for reading only cannot be registered";
+                return Err(Error::new(ErrorKind::InvalidArgument, message));
+            }
+            let bounds = region_bounds(name, memory.size())?;
+            match registry.by_name.entry(name.into()) {
+                Entry::Vacant(vacant) => Ok((bounds, vacant, registry.words.issue()?)),
+                Entry::Occupied(_) => Err(taken(name)),
+            }
+        };
+        let (bounds, vacant, word) = match check() {
+            Ok(checked) => checked,
+            Err(error) => return Err(Refused::new(error, memory)),
+        };
+        let pool = memory.export().map(|_| (word.key.generation, 0));
+        let node = Arc::new(Self {
+            registry: registry.clone(),
+            name: Some(name.into()),
+            access,
+            bounds,
+            place: Place { address: memory.view().as_ptr().expose_provenance() as u64, pool },
+            word,
+            start: 0,
+            memory: Gate::new(Arc::new(memory)),
+            parent: None,
+            children: Mutex::default(),
+            watchers: Mutex::default(),
+        });
+        registry.by_key.insert(node.key(), node.clone());
+        vacant.insert(node.clone());
+        Ok(node)
+    }
+
+    pub(crate) fn view(
+        self: &Arc<Self>,
+        name: &str,
+        range: Range<u64>,
+        access: Access,
+    ) -> Result<Arc<Self>> {
+        let bounds = region_bounds(name, self.check(&range)?)?;
+        self.child(Some(name), range.start, bounds, access)
+    }
+
+    pub(crate) fn grant(
+        self: &Arc<Self>,
+        ranges: impl Iterator<Item = Range<u64>>,
+        access: Access,
+    ) -> Result<Arc<Self>> {
+        let checked = ranges.zip(1..).map(|(range, count)| {
+            limits::PIECES.check(count)?;
+            self.check(&range).map(|_| range)
+        });
+        let granted = Some(checked.collect::<Result<RangeSet>>()?);
+        let label = format!("a grant on {}", self.bounds.label).into();
+        self.child(None, 0, Bounds { label, size: self.bounds.size, granted }, access)
+    }
+
+    /// The length of `range`, if it is within this node.
+    fn check(&self, range: &Range<u64>) -> Result<u64> {
+        match range.end.checked_sub(range.start) {
+            Some(len) if self.bounds.allow(range.start, len) => Ok(len),
+            Some(len) => Err(self.bounds.refusal(range.start, len)),
+            None => Err(Error::new(ErrorKind::InvalidArgument, format!("{range:?} is reversed"))),
+        }
+    }
+
+    fn child(
+        self: &Arc<Self>,
+        name: Option<&str>,
+        offset: u64,
+        bounds: Bounds,
+        access: Access,
+    ) -> Result<Arc<Self>> {
+        // While this is held, `close` cannot get as far as the children and miss the new one.
+        let held = self.hold()?;
+        let vacant = name.map(|name| match self.registry.by_name.entry(name.into()) {
+            Entry::Vacant(vacant) => Ok(vacant),
+            Entry::Occupied(_) => Err(taken(name)),
+        });
+        let vacant = vacant.transpose()?;
+        let pool = self.place.pool.map(|(pool, start)| (pool, start + offset));
+        let node = Arc::new(Self {
+            registry: self.registry.clone(),
+            name: name.map(Into::into),
+            access,
+            bounds,
+            place: Place { address: self.place.address + offset, pool },
+            word: self.registry.words.issue()?,
+            start: self.start + offset,
+            memory: Gate::new(Arc::clone(&held.memory)),
+            parent: Some(self.clone()),
+            children: Mutex::default(),
+            watchers: Mutex::default(),
+        });
+        self.children.lock().insert(node.key(), node.clone());
+        self.registry.by_key.insert(node.key(), node.clone());
+        if let Some(vacant) = vacant {
+            vacant.insert(node.clone());
+        }
+        Ok(node)
+    }
+
+    pub(crate) fn key(&self) -> Key {
+        self.word.key
+    }
+
+    /// The region that owns the memory.
+    pub(crate) fn outermost(self: &Arc<Self>) -> &Arc<Self> {
+        self.parent.as_ref().map_or(self, Self::outermost)
+    }
+
+    pub(crate) fn offer(&self) -> Offer {
+        let Self { access, place, .. } = *self;
+        let (life, bounds) = (self.registry.life, self.bounds.clone());
+        Offer { life, key: self.key(), access, place, bounds }
+    }
+
+    #[inline]
+    pub(crate) fn hold(&self) -> Result<Held<'_>> {
+        self.memory.enter().map(|memory| Held { node: self, memory }).ok_or_else(|| self.revoked())
+    }
+
+    pub(crate) fn check_open(&self) -> Result<()> {
+        if self.memory.is_closed() { Err(self.revoked()) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn revoked(&self) -> Error {
+        let ended = if self.name.is_some() { "closed" } else { "revoked" };
+        Error::new(ErrorKind::Revoked, format_args!("{} was {ended}", self.bounds.label))
+    }
+
+    /// Has `on_close` called when this node closes, which may be right now.
+    pub(crate) fn watch(self: &Arc<Self>, on_close: impl FnOnce(Error) + Send + 'static) -> Watch {
+        let mut watchers = self.watchers.lock();
+        watchers.next += 1;
+        let watch = Watch { node: self.clone(), id: watchers.next };
+        if self.memory.is_closed() {
+            drop(watchers);
+            on_close(self.revoked());
+        } else {
+            watchers.waiting.insert(watch.id, Box::new(on_close));
+        }
+        watch
+    }
+
+    /// Once this succeeds, nothing lands in the memory through this node or those under it, and
+    /// nothing that is read through them later is accepted. The first call on a root gets the memory.
+    pub(crate) fn close(self: &Arc<Self>) -> Result<Option<Arc<HostMemory>>> {
+        self.word.revoke();
+        if let Some(name) = &self.name {
+            self.registry.by_name.remove_if(name, |_, named| Arc::ptr_eq(named, self));
+        }
+        self.registry.by_key.remove(&self.key());
+        let mut closed = self.memory.close_with(|memory| memory.filter(|_| self.parent.is_none()));
+
+        // A child stays listed until it is quiet, so that a concurrent close also waits for it.
+        let children: Vec<_> = self.children.lock().values().cloned().collect();
+        for child in children {
+            closed = child.close().and(closed);
+        }
+        if let (Some(parent), Ok(_)) = (&self.parent, &closed) {
+            parent.children.lock().remove(&self.key());
+        }
+        let watchers = std::mem::take(&mut self.watchers.lock().waiting);
+        watchers.into_values().for_each(|on_close| on_close(self.revoked()));
+        closed
+    }
+}
+
+fn region_bounds(name: &str, size: u64) -> Result<Bounds> {
+    limits::NAME_BYTES.check(name.len() as u64)?;
+    limits::REGION_BYTES.check(size)?;
+    if size == 0 {
+        return Err(Error::new(ErrorKind::InvalidArgument, format!("region {name:?} has 0 bytes")));
+    }
+    Ok(Bounds::whole(format!("region {name:?}"), size))
+}
+
+fn taken(name: &str) -> Error {
+    let message = format_args!("a region called {name:?} is open; close it, or use another name");
+    Error::new(ErrorKind::AlreadyExists, message)
+}
+
+/// Stops watching a node when dropped.
+pub(crate) struct Watch {
+    node: Arc<Node>,
+    id: u64,
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let _dropped_after_unlocking = self.node.watchers.lock().waiting.remove(&self.id);
+    }
+}

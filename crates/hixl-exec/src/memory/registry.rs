@@ -1,0 +1,47 @@
+use std::sync::Arc;
+
+use dashmap::DashMap;
+use xlane_core::{Error, ErrorKind, Result};
+
+use super::words::Words;
+use super::{Key, Node};
+use crate::wire::Life;
+
+/// An engine's open regions and grants, as peers find them.
+pub(crate) struct Registry {
+    pub(crate) life: Life,
+    pub(crate) words: Arc<Words>,
+    pub(super) by_name: DashMap<Box<str>, Arc<Node>>,
+    pub(super) by_key: DashMap<Key, Arc<Node>>,
+}
+
+impl Registry {
+    pub(crate) fn new(life: Life) -> Result<Arc<Self>> {
+        let words = Words::new(life)?;
+        Ok(Arc::new(Self { life, words, by_name: DashMap::new(), by_key: DashMap::new() }))
+    }
+
+    pub(crate) fn named(&self, name: &str) -> Result<Arc<Node>> {
+        let found = self.by_name.get(name).map(|node| node.clone());
+        found.ok_or_else(|| {
+            let mut some: Vec<_> = self.by_name.iter().take(8).map(|it| it.key().clone()).collect();
+            some.sort();
+            let count = self.by_name.len();
+            let message = format_args!("no region is called {name:?}; {count} are open: {some:?}");
+            Error::new(ErrorKind::NotFound, message)
+        })
+    }
+
+    pub(crate) fn keyed(&self, key: Key) -> Result<Arc<Node>> {
+        let found = self.by_key.get(&key).map(|node| node.clone());
+        found.ok_or_else(|| {
+            Error::new(ErrorKind::Revoked, "the region was closed, or the grant revoked")
+        })
+    }
+
+    /// The number of open regions, and of live grants.
+    pub(crate) fn counts(&self) -> (u64, u64) {
+        let regions = self.by_name.len();
+        (regions as u64, self.by_key.len().saturating_sub(regions) as u64)
+    }
+}

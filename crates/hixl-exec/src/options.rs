@@ -1,0 +1,153 @@
+//! The plain data that describes a transfer and its result.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use xlane_core::{CopyRange, Priority};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::stats::Flow;
+
+/// One run of bytes in a transfer. A slice of them is laid out as rows of three `u64`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Piece {
+    /// The offset in the local region.
+    pub local: u64,
+    /// The offset in the remote region.
+    pub remote: u64,
+    /// The number of bytes, which may be zero.
+    pub len: u64,
+}
+
+impl Piece {
+    #[inline]
+    pub(crate) fn directed(self, flow: Flow) -> CopyRange {
+        let Self { local, remote, len } = self;
+        let (src, dst) = flow.source_first(local, remote);
+        CopyRange { src, dst, len }
+    }
+}
+
+bitflags::bitflags! {
+    /// What peers may do with a region or a grant. Its owner may always do both.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+    pub struct Access: u8 {
+        /// Peers may read.
+        const READ = 1;
+        /// Peers may write.
+        const WRITE = 1 << 1;
+        /// Peers may read and write.
+        const READ_WRITE = Self::READ.bits() | Self::WRITE.bits();
+    }
+}
+
+/// How to run a transfer. A bare [`Duration`] converts to a timeout with the defaults.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(crate) timeout: Duration,
+    pub(crate) priority: Priority,
+    pub(crate) notification: Option<Vec<u8>>,
+}
+
+impl Options {
+    /// A bulk transfer with no notification, which is stopped after `timeout`.
+    pub fn new(timeout: Duration) -> Self {
+        Self { timeout, priority: Priority::Bulk, notification: None }
+    }
+
+    /// An urgent transfer overtakes bulk ones between chunks. Those keep one turn in nine.
+    pub fn priority(self, priority: Priority) -> Self {
+        Self { priority, ..self }
+    }
+
+    /// Gives the peer `payload` as a notification, once all the data has arrived.
+    pub fn notify(self, payload: impl Into<Vec<u8>>) -> Self {
+        Self { notification: Some(payload.into()), ..self }
+    }
+}
+
+impl From<Duration> for Options {
+    fn from(timeout: Duration) -> Self {
+        Self::new(timeout)
+    }
+}
+
+/// A transfer that is done: every byte has arrived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Receipt {
+    /// The bytes moved.
+    pub bytes: u64,
+    /// The pieces that were left once adjacent ones had merged and empty ones were dropped.
+    pub pieces: u64,
+    /// How the bytes moved.
+    pub path: Path,
+}
+
+/// How the bytes of a transfer moved.
+// Paths cross the wire by position: append, never reorder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Path {
+    /// One copy inside this process.
+    Local,
+    /// One copy, from the source's pooled memory, which the receiver maps.
+    Pooled,
+    /// One copy, by the kernel, with `process_vm_readv`.
+    CrossMemory,
+    /// Two copies that overlap in time, through a shared ring.
+    Ring,
+    /// Over TCP.
+    Tcp,
+}
+
+/// What links an engine makes and accepts, or what one link is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Transport {
+    /// Shared memory where the peer can be reached that way, and TCP otherwise.
+    #[default]
+    Auto,
+    /// Shared memory only.
+    Shm,
+    /// TCP only.
+    Tcp,
+}
+
+/// How an engine fetches memory that a peer on this host registered rather than allocated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CallerPath {
+    /// Whichever suits the transfer's pieces.
+    #[default]
+    Auto,
+    /// [`Path::CrossMemory`], unless the kernel refuses it.
+    CrossMemory,
+    /// [`Path::Ring`]. The engine then never calls `process_vm_readv`.
+    Ring,
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Local => "local",
+            Self::Pooled => "pooled",
+            Self::CrossMemory => "cma",
+            Self::Ring => "ring",
+            Self::Tcp => "tcp",
+        })
+    }
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Auto => "auto",
+            Self::Shm => "shm",
+            Self::Tcp => "tcp",
+        })
+    }
+}

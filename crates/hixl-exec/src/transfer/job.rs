@@ -1,0 +1,159 @@
+//! One end's share of moving a plan's bytes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use xlane_core::{Error, ErrorKind, Priority, Result};
+use xlane_device::host::{Stores, View, ViewMut};
+
+use crate::Path;
+use crate::gate::{Gate, Pass};
+use crate::memory::{Held, Node, Watch};
+use crate::outcome::Stop;
+use crate::plan::Plan;
+use crate::wire::{RequestId, violation};
+
+/// What is to be moved.
+pub(crate) struct Spec {
+    pub(crate) id: RequestId,
+    pub(crate) priority: Priority,
+    /// This end's memory, be it the source or the destination.
+    pub(crate) node: Arc<Node>,
+    pub(crate) plan: Plan,
+}
+
+/// Chunks may move on many threads, each while it [holds](Self::hold) the job. The job ends once,
+/// and only after the last of them has let go.
+pub(crate) struct Job {
+    pub(crate) id: RequestId,
+    pub(crate) priority: Priority,
+    pub(crate) plan: Arc<Plan>,
+    pub(super) node: Arc<Node>,
+    gate: Gate<()>,
+    streamed: AtomicU64,
+    sequel: Mutex<Option<Sequel>>,
+}
+
+type Then = Box<dyn FnOnce(&Job, Result<Path>) + Send>;
+
+struct Sequel {
+    then: Then,
+    watches: Vec<Watch>,
+}
+
+/// Keeps both the job and its memory open.
+pub(crate) struct HeldJob<'a> {
+    memory: Held<'a>,
+    _job: Pass<'a, ()>,
+}
+
+impl HeldJob<'_> {
+    pub(crate) fn view(&self) -> ViewMut<'_> {
+        self.memory.view()
+    }
+}
+
+impl Job {
+    /// A job that calls `then` when it has ended.
+    pub(super) fn new(
+        spec: Spec,
+        then: impl FnOnce(&Job, Result<Path>) + Send + 'static,
+    ) -> Arc<Self> {
+        let Spec { id, priority, node, plan } = spec;
+        let sequel = Mutex::new(Some(Sequel { then: Box::new(then), watches: Vec::new() }));
+        let (plan, gate, streamed) = (Arc::new(plan), Gate::new(()), AtomicU64::new(0));
+        Arc::new(Self { id, priority, plan, node, gate, streamed, sequel })
+    }
+
+    /// Has the job fail as soon as `node` closes, even if no chunk is moving then.
+    pub(super) fn end_with(self: &Arc<Self>, node: &Arc<Node>) {
+        let job = self.clone();
+        let watch = node.watch(move |why| job.stop(why));
+        if let Some(sequel) = &mut *self.sequel.lock() {
+            sequel.watches.push(watch);
+        }
+    }
+
+    pub(crate) fn hold(&self) -> Result<HeldJob<'_>> {
+        let ended = || Error::new(ErrorKind::Cancelled, "the transfer has ended");
+        Ok(HeldJob { _job: self.gate.enter().ok_or_else(ended)?, memory: self.node.hold()? })
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.gate.is_closed()
+    }
+
+    pub(crate) fn stores(&self) -> Stores {
+        Stores::for_size(self.plan.bytes())
+    }
+
+    /// Counts a chunk that went through a lane, and ends the job after the last.
+    pub(crate) fn moved(&self, bytes: u64, path: Path) {
+        self.count(&self.streamed, bytes, path);
+    }
+
+    pub(super) fn count(&self, counter: &AtomicU64, bytes: u64, path: Path) {
+        // A chunk that found the memory closed moved nothing, though it is counted.
+        if let Err(closed) = self.node.check_open() {
+            return self.end(Err(closed));
+        }
+        if counter.fetch_add(bytes, Ordering::AcqRel) + bytes == self.plan.bytes() {
+            self.end(Ok(path));
+        }
+    }
+
+    /// Ends a fetch with all its bytes, which came in one frame.
+    pub(crate) fn fill(&self, bytes: &[u8], path: Path) {
+        let filled = self.hold().and_then(|held| unpack(bytes, &self.plan, held.view()));
+        if !self.has_ended() {
+            self.end(filled.map(|()| path));
+        }
+    }
+
+    /// The first call decides the result. Every call returns only once no chunk is moving.
+    pub(crate) fn end(&self, result: Result<Path>) {
+        let sequel = self.sequel.lock().take();
+        let quiet = self.gate.close();
+        if let Some(Sequel { then, watches }) = sequel {
+            drop(watches);
+            then(self, quiet.and(result));
+        }
+    }
+}
+
+impl Stop for Job {
+    fn stop(&self, why: Error) {
+        self.end(Err(why));
+    }
+}
+
+impl AsRef<Job> for Job {
+    fn as_ref(&self) -> &Job {
+        self
+    }
+}
+
+/// The source's bytes for `plan`, end to end.
+pub(super) fn pack(plan: &Plan, src: View<'_>) -> Vec<u8> {
+    let mut bytes = vec![0; plan.bytes() as usize];
+    let (packed, mut at) = (ViewMut::from(&mut bytes[..]), 0);
+    for range in plan.ranges() {
+        packed.slice(at, range.len).copy_from(src.slice(range.src, range.len));
+        at += range.len;
+    }
+    bytes
+}
+
+/// Puts what [`pack`] made in its places in the destination.
+pub(super) fn unpack(bytes: &[u8], plan: &Plan, dst: ViewMut<'_>) -> Result<()> {
+    let (packed, mut at) = (View::from(bytes), 0);
+    if packed.len() != plan.bytes() {
+        return Err(violation(format_args!("it sent {} bytes of {}", packed.len(), plan.bytes())));
+    }
+    for range in plan.ranges() {
+        dst.slice(range.dst, range.len).copy_from(packed.slice(at, range.len));
+        at += range.len;
+    }
+    Ok(())
+}

@@ -1,0 +1,57 @@
+//! Copies between two regions of one engine.
+
+use std::sync::Arc;
+
+use xlane_core::{CopyRange, Error, ErrorKind, Priority, RangeSet, Result};
+
+use super::direct::Direct;
+use super::{BLOCKING_BYTES, DirectJob, Job, Spec, fetch};
+use crate::Receipt;
+use crate::engine::Core;
+use crate::memory::Node;
+use crate::outcome::Outcome;
+use crate::pending::{Pending, TimeLimit};
+use crate::plan::Plan;
+
+pub(crate) fn copy(
+    core: &Core,
+    src: &Arc<Node>,
+    dst: &Arc<Node>,
+    ranges: impl ExactSizeIterator<Item = CopyRange>,
+    priority: Priority,
+    limit: TimeLimit,
+) -> Result<Receipt> {
+    core.check_owns(src).and(core.check_owns(dst))?;
+    let plan = Plan::new(ranges, &src.bounds, &dst.bounds)?;
+    check_apart(src, dst, &plan)?;
+    let spec = Spec { id: 0, priority, node: dst.clone(), plan };
+    let source = Direct::Local(src.clone());
+    if let Some(copied) = fetch::try_now(&spec, Some(&source), BLOCKING_BYTES) {
+        return copied.map(|path| spec.plan.receipt(path));
+    }
+
+    let outcome = Outcome::new();
+    let result = outcome.clone();
+    let job =
+        Job::new(spec, move |job, ended| result.finish(ended.map(|path| job.plan.receipt(path))));
+    outcome.depend_on(job.clone());
+    // A local source never falls back.
+    core.runtime.copier.submit(None, DirectJob::new(job, source, |_| ()));
+    Pending::new(outcome, limit, None).wait()
+}
+
+/// Chunks are copied in no particular order, so a byte that is both read and written would give
+/// a result that depends on luck.
+fn check_apart(src: &Node, dst: &Node, plan: &Plan) -> Result<()> {
+    let (from, to) = (src.place.address, dst.place.address);
+    if from + src.bounds.size <= to || to + dst.bounds.size <= from {
+        return Ok(());
+    }
+    let written: RangeSet =
+        plan.ranges().iter().map(|at| to + at.dst..to + at.dst + at.len).collect();
+    let clashes = |at: &&CopyRange| written.overlaps(&(from + at.src..from + at.src + at.len));
+    plan.ranges().iter().find(clashes).map_or(Ok(()), |CopyRange { src, len, .. }| {
+        let message = format_args!("the {len} bytes read at offset {src} are also being written");
+        Err(Error::new(ErrorKind::InvalidArgument, message))
+    })
+}

@@ -1,0 +1,83 @@
+//! The peer's reads and writes, once they have been admitted.
+
+use std::sync::Arc;
+
+use xlane_core::Result;
+
+use super::direct::Direct;
+use super::job::{pack, unpack};
+use super::{INLINE_BYTES, Job, QUICK_BYTES, Spec, fetch};
+use crate::Path;
+use crate::link::{Link, Request};
+use crate::stats::{Event, Flow};
+use crate::wire::{Frame, Queue, RequestId, Source};
+
+pub(crate) fn serve_read(link: &Arc<Link>, spec: Spec, inline: bool) {
+    let id = spec.id;
+    if spec.plan.bytes() <= if inline { INLINE_BYTES } else { 0 } {
+        return match spec.node.hold().map(|held| pack(&spec.plan, held.view().view())) {
+            Ok(bytes) => link.send(&Frame::Data { id, bytes: &bytes }),
+            Err(why) => answer(link, id, Err(why), None),
+        };
+    }
+    let theirs = link.clone();
+    let job = Job::new(spec, move |_, ended| {
+        theirs.delist(id);
+        // The reader sees success for itself.
+        if ended.is_err() {
+            answer(&theirs, id, ended, None);
+        }
+    });
+    link.enlist(id, Request::Feed(job.clone()));
+    job.end_with(&job.node);
+    link.feed(job);
+}
+
+pub(crate) fn serve_write(
+    link: &Arc<Link>,
+    spec: Spec,
+    source: Source,
+    inline: Option<&[u8]>,
+    notification: Option<Vec<u8>>,
+) {
+    let (id, bytes, theirs) = (spec.id, spec.plan.bytes(), link.clone());
+    let conclude = move |verdict: Result<Path>| {
+        if let Ok(path) = verdict {
+            theirs.record(Event::Moved(Flow::Received, path, bytes));
+        }
+        answer(&theirs, id, verdict, notification);
+    };
+    if let Some(inline) = inline.or((bytes == 0).then_some(&[])) {
+        let landed = spec.node.hold().and_then(|held| unpack(inline, &spec.plan, held.view()));
+        return conclude(landed.map(|()| link.stream_path()));
+    }
+
+    let keys = (source.region, Some(source.write));
+    let direct = Direct::choose(link, &spec.plan, (source.place, source.size), keys);
+    if let Some(verdict) = fetch::try_now(&spec, direct.as_ref(), QUICK_BYTES) {
+        return conclude(verdict);
+    }
+    let theirs = link.clone();
+    let job = Job::new(spec, move |_, verdict| {
+        theirs.delist(id);
+        conclude(verdict);
+    });
+    fetch::start(link, &job, direct, move |link, _| link.send(&Frame::Go { id }));
+}
+
+/// Ends a request of the peer's. Its notification is delivered if, and before, it is told so.
+pub(crate) fn answer(
+    link: &Arc<Link>,
+    id: RequestId,
+    verdict: Result<Path>,
+    notification: Option<Vec<u8>>,
+) {
+    match notification {
+        Some(payload) if verdict.is_ok() => {
+            link.core.mail.deliver(Queue::Notifications, link, payload)
+        }
+        Some(payload) => link.repay(Queue::Notifications, payload.len()),
+        None => {}
+    }
+    link.send(&Frame::Answer { id, verdict });
+}

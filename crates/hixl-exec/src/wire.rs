@@ -1,0 +1,254 @@
+//! Everything that engines say to each other. Any change here needs a new [`VERSION`].
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use xlane_core::{CopyRange, Error, ErrorKind, Priority, Result, limits};
+use xlane_net::Address;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::memory::{Bounds, Key};
+use crate::{Access, Path, Transport};
+
+/// The version of the frames, of tickets and of the shared pages.
+pub(crate) const VERSION: u64 = 1;
+/// The most pieces in a frame. Longer lists are cut up, so that other frames can pass them.
+pub(crate) const FRAME_PIECES: usize = 2048;
+/// The longest frame: a message, with room for the request that it may be attached to.
+const FRAME_BYTES: limits::Limit =
+    limits::Limit::new(limits::MESSAGE_BYTES.max() + (128 << 10), "bytes in a frame");
+
+/// One life of one engine. It is random, so a restart never reuses it.
+pub(crate) type Life = u128;
+/// The random name of one end of a link. See [`far_end`].
+pub(crate) type LinkId = u128;
+/// A request's number on its link: even from the end that dialled, odd from the other.
+pub(crate) type RequestId = u64;
+
+/// Who an engine is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Card {
+    pub(crate) life: Life,
+    pub(crate) address: Address,
+    pub(crate) transport: Transport,
+    pub(crate) peer_timeout: Duration,
+    /// Where the engine's life can be read in its own address space.
+    pub(crate) life_address: u64,
+}
+
+/// What a new connection is for.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Join {
+    /// The first connection of a link. Over TCP, `streams` pairs of others will follow.
+    Link {
+        id: LinkId,
+        card: Card,
+        key: Key,
+        streams: u8,
+    },
+    Stream {
+        link: LinkId,
+        index: u8,
+    },
+}
+
+/// Where memory is, for a receiver on the same host.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Place {
+    pub(crate) address: u64,
+    /// For pooled memory: the pool's number, and the offset in it.
+    pub(crate) pool: Option<(u64, u64)>,
+}
+
+/// A region or grant, as its owner describes it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Offer {
+    pub(crate) life: Life,
+    pub(crate) key: Key,
+    pub(crate) access: Access,
+    pub(crate) place: Place,
+    pub(crate) bounds: Bounds,
+}
+
+/// Which of an engine's queues a payload is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Queue {
+    Notifications,
+    Channel(u8),
+}
+
+/// The source of a write. It is good only while both of its keys are.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Source {
+    pub(crate) place: Place,
+    pub(crate) size: u64,
+    pub(crate) region: Key,
+    pub(crate) write: Key,
+}
+
+/// What every request for data begins with.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Head<'a> {
+    pub(crate) id: RequestId,
+    pub(crate) priority: Priority,
+    /// The receiver's region or grant.
+    pub(crate) key: Key,
+    /// How many pieces there are in all. Those not in `ranges` follow in [`Frame::More`].
+    pub(crate) pieces: u32,
+    #[serde(borrow, with = "serde_bytes")]
+    pub(crate) ranges: &'a [u8],
+}
+
+/// What travels on a link's control pipe, each after a little-endian `u32` length.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Frame<'a> {
+    Heartbeat,
+    Goodbye,
+    /// Asks for a region by name. Answered by `Found`.
+    Lookup {
+        id: RequestId,
+        name: &'a str,
+    },
+    /// Asks for a region or grant by key, in order to be given its pool. Answered by `Found`.
+    Redeem {
+        id: RequestId,
+        key: Key,
+    },
+    Found {
+        id: RequestId,
+        offer: Result<Offer>,
+    },
+    /// Asks for bytes: in `Data` if `inline`, else on the lanes. A failure comes as `Answer`.
+    Read {
+        #[serde(borrow)]
+        head: Head<'a>,
+        inline: bool,
+    },
+    /// Asks the receiver to fetch bytes, unless they are `inline`. Always answered by `Answer`.
+    Write {
+        #[serde(borrow)]
+        head: Head<'a>,
+        source: Source,
+        #[serde(borrow, with = "serde_bytes")]
+        inline: Option<&'a [u8]>,
+        #[serde(borrow, with = "serde_bytes")]
+        notification: Option<&'a [u8]>,
+    },
+    More {
+        id: RequestId,
+        #[serde(with = "serde_bytes")]
+        ranges: &'a [u8],
+    },
+    /// The write is accepted, and its bytes are wanted on the lanes.
+    Go {
+        id: RequestId,
+    },
+    Data {
+        id: RequestId,
+        #[serde(with = "serde_bytes")]
+        bytes: &'a [u8],
+    },
+    /// A notification on its own or, with no payload, a ping. Answered by `Answer`.
+    Notify {
+        id: RequestId,
+        #[serde(borrow, with = "serde_bytes")]
+        payload: Option<&'a [u8]>,
+    },
+    Answer {
+        id: RequestId,
+        verdict: Result<Path>,
+    },
+    /// The sender has given up its request.
+    Abort {
+        id: RequestId,
+    },
+    /// The sender has given up a write on another link, or with no `id` that whole link.
+    Fence {
+        link: LinkId,
+        id: Option<RequestId>,
+    },
+    Message {
+        tag: u8,
+        #[serde(with = "serde_bytes")]
+        payload: &'a [u8],
+    },
+    /// The receiver may send this much more to the queue.
+    Credit {
+        queue: Queue,
+        bytes: u64,
+    },
+    /// The pool is closed, and should be unmapped.
+    Unshare {
+        pool: u64,
+    },
+}
+
+impl<'a> Frame<'a> {
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.extend([0; 4]);
+        postcard::to_io(self, &mut *out).expect("a frame always encodes into a vector");
+        let len = (out.len() - start - 4) as u32;
+        out[start..][..4].copy_from_slice(&len.to_le_bytes());
+    }
+
+    /// How long the frame at the start of `bytes` is, as far as they show.
+    pub(crate) fn needed(bytes: &[u8]) -> Result<usize> {
+        let len = bytes.first_chunk().map_or(0, |len| u32::from_le_bytes(*len));
+        FRAME_BYTES.check(len.into())?;
+        Ok(4 + len as usize)
+    }
+
+    /// Decodes the [`needed`](Self::needed) bytes of a frame.
+    pub(crate) fn decode(bytes: &'a [u8]) -> Result<Self> {
+        postcard::from_bytes(bytes.get(4..).unwrap_or_default()).map_err(violation)
+    }
+}
+
+impl Offer {
+    pub(crate) fn to_ticket(&self) -> Vec<u8> {
+        postcard::to_stdvec(&(VERSION, self)).expect("an offer always encodes into a vector")
+    }
+
+    pub(crate) fn from_ticket(ticket: &[u8]) -> Result<Self> {
+        let bad = |_| Error::new(ErrorKind::InvalidArgument, "these bytes are not a whole ticket");
+        let (version, offer) = postcard::take_from_bytes(ticket).map_err(bad)?;
+        check_version("tickets", version)?;
+        postcard::from_bytes(offer).map_err(bad)
+    }
+}
+
+/// What precedes a chunk's bytes on a lane. One byte follows them: [`VALID`], or anything else if
+/// the source was withdrawn meanwhile and the bytes are filler.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct ChunkHeader {
+    pub(crate) id: RequestId,
+    pub(crate) offset: u64,
+    pub(crate) piece: u32,
+    pub(crate) len: u32,
+}
+
+const _: () = assert!(size_of::<ChunkHeader>() == 24);
+
+pub(crate) const VALID: u8 = 0xA5;
+
+/// The name of a link's other end. The two differ because an engine may dial itself.
+pub(crate) fn far_end(link: LinkId) -> LinkId {
+    link ^ 1
+}
+
+pub(crate) fn decode_ranges(bytes: &[u8]) -> Result<impl ExactSizeIterator<Item = CopyRange>> {
+    match bytes.as_chunks::<{ size_of::<CopyRange>() }>() {
+        (rows, []) => Ok(rows.iter().map(|row| zerocopy::transmute!(*row))),
+        _ => Err(violation("a piece list ends in the middle of a piece")),
+    }
+}
+
+pub(crate) fn check_version(format: &str, theirs: u64) -> Result<()> {
+    if theirs == VERSION { Ok(()) } else { Err(Error::version_mismatch(format, VERSION, theirs)) }
+}
+
+pub(crate) fn violation(what: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Protocol, format_args!("the peer broke the protocol: {what}"))
+}

@@ -117,7 +117,7 @@ impl Batch {
             let (_entered, started) = (span.enter(), Instant::now());
             let result = ranks.transfer(flow, &self.local, task);
             match &result {
-                Ok(done) => tracing::debug!(done.bytes, %done.path, took = ?started.elapsed(), "done"),
+                Ok(done) => tracing::debug!(bytes = done.bytes, path = %done.path, took = ?started.elapsed(), "done"),
                 Err(why) => tracing::warn!(took = ?started.elapsed(), "failed: {why}"),
             }
             result

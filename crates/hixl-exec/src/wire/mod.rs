@@ -252,3 +252,6 @@ pub(crate) fn check_version(format: &str, theirs: u64) -> Result<()> {
 pub(crate) fn violation(what: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Protocol, format_args!("the peer broke the protocol: {what}"))
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,99 @@
+use std::net::TcpListener;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use hixl_exec::{ErrorKind, Options, Path, Piece};
+
+use crate::fixture::{LONG, PATHS, Pair, contents, eventually, kind, pattern, piece, settings};
+
+const SIZE: u64 = 1 << 20;
+
+/// The same megabyte so many times over that it cannot finish before a test has stopped it.
+fn endless() -> Vec<Piece> {
+    vec![piece(0, 0, SIZE); 1 << 20]
+}
+
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    struct Unpark(Thread);
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+    let (waker, mut future) = (Waker::from(Arc::new(Unpark(thread::current()))), pin!(future));
+    loop {
+        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(value) => return value,
+            Poll::Pending => thread::park(),
+        }
+    }
+}
+
+#[test]
+fn a_whole_exchange_can_be_awaited_with_no_runtime() {
+    for path in PATHS {
+        let Pair { local, ours, theirs, .. } = &Pair::new(path, SIZE);
+        let exchange = async {
+            let peer = ours.start_connect(theirs.address(), LONG)?.await?;
+            let remote = peer.region("kv", LONG)?;
+            let receipt = peer.start_read(local, &remote, &[piece(0, 0, SIZE)], LONG)?.await?;
+            peer.start_notify(b"read", LONG)?.await?;
+            peer.start_disconnect(LONG).await.map(|()| receipt)
+        };
+        assert_eq!(block_on(exchange).unwrap().path, path);
+        assert!(contents(local) == pattern(SIZE));
+        assert_eq!(theirs.notifications(Duration::ZERO).len(), 1);
+    }
+}
+
+#[test]
+fn a_timeout_runs_though_nobody_waits() {
+    let Pair { peer, local, remote, .. } = &Pair::new(Path::Pooled, SIZE);
+    let read = peer.start_read(local, remote, &endless(), Duration::from_millis(20)).unwrap();
+    eventually(|| read.is_finished());
+    assert_eq!(kind(block_on(read)), ErrorKind::Timeout);
+}
+
+#[test]
+fn cancelling_or_dropping_a_read_stops_its_bytes() {
+    for (path, drops) in PATHS.into_iter().flat_map(|path| [(path, false), (path, true)]) {
+        let Pair { peer, local, remote, .. } = &Pair::new(path, SIZE);
+        let read = peer.start_read(local, remote, &endless(), LONG).unwrap();
+        eventually(|| contents(local)[0] != 0);
+        assert!(!read.finishes_within(Duration::from_millis(1)));
+        if drops {
+            drop(read);
+        } else {
+            read.cancel();
+            assert_eq!(kind(read.wait()), ErrorKind::Cancelled);
+        }
+        local.write_at(0, &vec![0; SIZE as usize]).unwrap();
+        // Chunks of the first read that were still on their way come before these.
+        peer.read(local, remote, &[piece(0, 0, SIZE / 2)], LONG).unwrap();
+        assert!(contents(local)[SIZE as usize / 2..].iter().all(|&byte| byte == 0), "{path}");
+    }
+}
+
+#[test]
+fn a_detached_transfer_keeps_its_link_and_completes() {
+    let Pair { peer, local, target, remote, ours, theirs } = Pair::new(Path::Tcp, SIZE);
+    let options = Options::new(LONG).notify("done");
+    peer.start_write(&local, &remote, &[piece(0, 0, SIZE); 50], options).unwrap().detach();
+    drop(peer);
+    assert_eq!(theirs.notifications(LONG).len(), 1);
+    assert!(contents(&target).iter().all(|&byte| byte == 0));
+    eventually(|| ours.peers().is_empty());
+}
+
+#[test]
+fn a_connect_that_gets_no_answer_can_time_out_or_be_cancelled() {
+    let (engine, silent) = (settings().build().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let connect = |timeout| engine.start_connect(silent.local_addr().unwrap(), timeout).unwrap();
+    assert_eq!(kind(block_on(connect(Duration::from_millis(20)))), ErrorKind::Timeout);
+    let cancelled = connect(LONG);
+    cancelled.cancel();
+    assert_eq!(kind(cancelled.wait()), ErrorKind::Cancelled);
+}

@@ -1,0 +1,126 @@
+//! The header of a safetensors file, and the smaller files that can be cut from it.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use anyhow::{Context, Result, bail, ensure};
+use safetensors::tensor::{Metadata, TensorInfo};
+
+use super::layers::{Layers, layer_of};
+
+/// A file starts with the length of its JSON header.
+const PREFIX_LEN: u64 = 8;
+/// The format's own bound on that length.
+const MAX_JSON_LEN: u64 = 100_000_000;
+
+pub(crate) struct Header {
+    metadata: Metadata,
+    data_start: u64,
+}
+
+/// A file to be written: new bytes, then spans of the original.
+pub(crate) struct Excerpt {
+    pub(crate) head: Vec<u8>,
+    pub(crate) spans: Vec<Range<u64>>,
+    pub(crate) tensors: usize,
+}
+
+impl Excerpt {
+    pub(crate) fn len(&self) -> u64 {
+        self.head.len() as u64 + self.spans.iter().map(|span| span.end - span.start).sum::<u64>()
+    }
+}
+
+impl Header {
+    /// Reads and checks the header of a file of `file_len` bytes, without touching its tensors.
+    pub(crate) fn read(
+        file_len: u64,
+        mut fetch: impl FnMut(Range<u64>) -> Result<Vec<u8>>,
+    ) -> Result<Self> {
+        ensure!(file_len >= PREFIX_LEN, "not a safetensors file: it has only {file_len} bytes");
+        let json_len = u64::from_le_bytes(fetch(0..PREFIX_LEN)?[..].try_into()?);
+        ensure!(
+            json_len <= MAX_JSON_LEN,
+            "not a safetensors file: it starts with no header length"
+        );
+        let data_start = PREFIX_LEN + json_len;
+        ensure!(
+            data_start <= file_len,
+            "cut short, or not a safetensors file: it has {file_len} bytes and its header needs {data_start}"
+        );
+        let metadata: Metadata = serde_json::from_slice(&fetch(PREFIX_LEN..data_start)?)
+            .context("the safetensors header is not valid")?;
+        let (described, present) = (metadata.data_len() as u64, file_len - data_start);
+        ensure!(
+            described == present,
+            "its header describes {described} bytes of tensors, but {present} follow; save or copy it again"
+        );
+        Ok(Self { metadata, data_start })
+    }
+
+    pub(crate) fn file_len(&self) -> u64 {
+        self.data_start + self.metadata.data_len() as u64
+    }
+
+    /// The file as it is: a span for the header and one for each tensor.
+    pub(crate) fn whole(&self) -> Excerpt {
+        let tensors = self.tensors();
+        let data = tensors.iter().map(|(_, info)| self.span(info));
+        let spans = std::iter::once(0..self.data_start).chain(data).collect();
+        Excerpt { head: Vec::new(), spans, tensors: tensors.len() }
+    }
+
+    /// A file with the same metadata and only the tensors of `layers`.
+    pub(crate) fn select(&self, layers: Layers) -> Result<Excerpt> {
+        let (mut kept, mut spans, mut end) = (Vec::new(), Vec::new(), 0);
+        for (name, info) in self.tensors() {
+            if layer_of(&name).is_some_and(|layer| layers.contains(layer)) {
+                let start = end;
+                end += info.data_offsets.1 - info.data_offsets.0;
+                spans.push(self.span(info));
+                kept.push((name, TensorInfo { data_offsets: (start, end), ..info.clone() }));
+            }
+        }
+        if kept.is_empty() {
+            match self.layers() {
+                none if none.is_empty() => {
+                    bail!("no tensor has a layer number in its name; leave out --layers")
+                }
+                some => {
+                    bail!("no tensor is in layers {layers}; it has {}", Layers::describe(&some))
+                }
+            }
+        }
+        let tensors = kept.len();
+        let head = encode(&Metadata::new(self.metadata.metadata().clone(), kept)?)?;
+        Ok(Excerpt { head, spans, tensors })
+    }
+
+    pub(crate) fn tensor_count(&self) -> usize {
+        self.metadata.offset_keys().len()
+    }
+
+    fn layers(&self) -> BTreeSet<u64> {
+        self.metadata.offset_keys().iter().filter_map(|name| layer_of(name)).collect()
+    }
+
+    /// Every tensor, in the order of its bytes.
+    fn tensors(&self) -> Vec<(String, &TensorInfo)> {
+        let mut tensors: Vec<_> = self.metadata.tensors().into_iter().collect();
+        tensors.sort_unstable_by_key(|(_, info)| info.data_offsets);
+        tensors
+    }
+
+    fn span(&self, info: &TensorInfo) -> Range<u64> {
+        let (start, end) = info.data_offsets;
+        self.data_start + start as u64..self.data_start + end as u64
+    }
+}
+
+fn encode(metadata: &Metadata) -> Result<Vec<u8>> {
+    // A `Value` sorts its keys, so the same selection always gives the same bytes.
+    let mut json = serde_json::to_vec(&serde_json::to_value(metadata)?)?;
+    // Readers that map the file count on aligned tensors.
+    json.resize(json.len().next_multiple_of(size_of::<u64>()), b' ');
+    Ok([&(json.len() as u64).to_le_bytes()[..], &json].concat())
+}

@@ -1,0 +1,160 @@
+//! `xlane doctor`: what works on this machine, found by trying it.
+
+use std::{env, fs};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use bytesize::{ByteSize, KIB, MIB};
+use clap::Args;
+use hixl_exec::{Access, CopyRange, Engine, HostMemory, Path, Piece, Secret};
+use serde::Serialize;
+
+use crate::blocks::Blocks;
+use crate::child::{Family, SECRET_VARIABLE};
+use crate::content::Content;
+use crate::flags::{CallerPath, Link, Memory, Op, Transport};
+use crate::output::{say_json, say_table};
+use crate::pair::{PATIENCE, Pair, Payload, Plan};
+use crate::{paths, system};
+
+/// Try each back end and transport, and say why any does not work
+#[derive(Args)]
+pub(crate) struct Doctor {
+    /// Print a line of JSON for each finding
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    Backend,
+    Transport,
+    Setting,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    kind: Kind,
+    name: &'static str,
+    works: bool,
+    detail: String,
+}
+
+impl Doctor {
+    pub(crate) fn run(self) -> Result<()> {
+        let findings = examine();
+        if self.json { findings.iter().try_for_each(say_json) } else { tabulate(&findings) }?;
+        let any_works = |kind| findings.iter().any(|found| found.kind == kind && found.works);
+        ensure!(
+            any_works(Kind::Backend) && any_works(Kind::Transport),
+            "no transfer works on this machine; the findings say why"
+        );
+        Ok(())
+    }
+}
+
+fn examine() -> Vec<Finding> {
+    let absent = || Err(anyhow!("not in this build"));
+    let trials = [
+        (Kind::Backend, "host", try_host()),
+        (Kind::Backend, "ascend", absent()),
+        (Kind::Backend, "cuda", absent()),
+        (Kind::Transport, "pooled", try_path(Path::Pooled)),
+        (Kind::Transport, "cma", try_path(Path::CrossMemory)),
+        (Kind::Transport, "ring", try_path(Path::Ring)),
+        (Kind::Transport, "tcp", try_path(Path::Tcp)),
+        (Kind::Transport, "ucx", absent()),
+        (Kind::Setting, "secret", secret_source()),
+        (Kind::Setting, "streaming-stores", streaming_stores()),
+        (Kind::Setting, "huge-pages-pooled", huge_pages(HostMemory::shared)),
+        (Kind::Setting, "huge-pages-caller", huge_pages(HostMemory::private)),
+        (Kind::Setting, "descriptors", descriptors()),
+    ];
+    let finding = |(kind, name, outcome): (_, _, Result<_>)| {
+        let works = outcome.is_ok();
+        Finding { kind, name, works, detail: outcome.unwrap_or_else(|why| format!("{why:#}")) }
+    };
+    trials.map(finding).into()
+}
+
+fn tabulate(findings: &[Finding]) -> Result<()> {
+    say_table(findings.iter().map(|found| {
+        let kind = match found.kind {
+            Kind::Backend => "back end",
+            Kind::Transport => "transport",
+            Kind::Setting => "setting",
+        };
+        [kind, found.name, if found.works { "ok" } else { "no" }, &found.detail]
+    }))
+}
+
+fn try_host() -> Result<String> {
+    let engine = Engine::builder().secret(Family::new()?.secret()?).build()?;
+    let (len, content) = (MIB, Content::Pattern { seed: 0 });
+    let source = engine.alloc("source", len, Access::empty())?;
+    let copy = engine.alloc("copy", len, Access::empty())?;
+    content.fill(&source)?;
+    engine.copy(&source, &copy, &[CopyRange { src: 0, dst: 0, len }], PATIENCE)?;
+    ensure!(content.is_in(&copy, &[Piece { local: 0, remote: 0, len }])?, "a copy came out wrong");
+    Ok("the processors and their memory".to_owned())
+}
+
+/// Tries both directions, since the kernel may let a parent read its child and not the reverse.
+fn try_path(path: Path) -> Result<String> {
+    let (transport, memory, caller_path) = match path {
+        Path::CrossMemory => (Transport::Shm, Memory::Caller, CallerPath::Cma),
+        Path::Ring => (Transport::Shm, Memory::Caller, CallerPath::Ring),
+        Path::Tcp => (Transport::Tcp, Memory::Caller, CallerPath::Auto),
+        _ => (Transport::Shm, Memory::Pooled, CallerPath::Auto),
+    };
+    for op in [Op::Read, Op::Write] {
+        let (payload, link) =
+            (Payload::Blocks(Blocks::new(8, &[128 * KIB])), Link { transport, caller_path });
+        let mut pair = Pair::connect(Plan { payload, op, link, memory, threads: None })?;
+        let taken = pair.transfer_all()?.0.path;
+        ensure!(pair.arrived()?, "the bytes that arrived differ from those sent");
+        if taken != path && path == Path::CrossMemory {
+            bail!("{}; the {taken} path is taken instead", why_no_cross_memory());
+        }
+        ensure!(taken == path, "the engine took the {taken} path instead");
+    }
+    Ok(paths::explain(path).to_owned())
+}
+
+fn why_no_cross_memory() -> String {
+    match fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").as_deref().map(str::trim) {
+        Ok("0") | Err(_) => "a seccomp filter or security module forbids process_vm_readv".into(),
+        Ok(scope) => format!("kernel.yama.ptrace_scope is {scope}, which limits process_vm_readv"),
+    }
+}
+
+fn secret_source() -> Result<String> {
+    Secret::load()?;
+    Ok(match env::var_os(SECRET_VARIABLE) {
+        Some(_) => format!("from {SECRET_VARIABLE}"),
+        None => format!("from {}", Secret::default_file()?.display()),
+    })
+}
+
+fn streaming_stores() -> Result<String> {
+    match xlane_device::host::copy_instructions() {
+        "portable" => bail!("none for this processor, so large copies go through its caches"),
+        instructions => Ok(instructions.to_owned()),
+    }
+}
+
+fn huge_pages(allocate: fn(u64) -> hixl_exec::Result<HostMemory>) -> Result<String> {
+    let asked = ByteSize::mib(16);
+    let before = system::huge_page_bytes()?;
+    let _memory = allocate(asked.0)?;
+    let given = ByteSize(system::huge_page_bytes()?.saturating_sub(before));
+    ensure!(given.0 > 0, "none given, which slows copies; see /sys/kernel/mm/transparent_hugepage");
+    Ok(format!("{given} of a trial {asked}"))
+}
+
+fn descriptors() -> Result<String> {
+    const USUAL_LIMIT: u64 = 1024;
+    let limit = system::descriptor_limit();
+    ensure!(limit > USUAL_LIMIT, "{limit} is too few for hundreds of peers; raise `ulimit -Hn`");
+    Ok(format!("up to {limit}"))
+}

@@ -1,0 +1,105 @@
+//! Flags that several commands share, and what they mean to the engine.
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use clap::{Args, ValueEnum};
+use hixl_exec::{Access, Engine, EngineBuilder, HostMemory, Region};
+use serde::{Deserialize, Serialize};
+
+/// How two engines may reach each other.
+#[derive(Args, Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Link {
+    /// How the bytes travel
+    #[arg(long, value_enum, default_value_t)]
+    pub(crate) transport: Transport,
+    /// How a caller's own memory is read on one host
+    #[arg(long, value_enum, default_value_t)]
+    pub(crate) caller_path: CallerPath,
+}
+
+impl Link {
+    pub(crate) fn engine(self) -> Result<EngineBuilder> {
+        let transport = match self.transport {
+            Transport::Auto => hixl_exec::Transport::Auto,
+            Transport::Shm => hixl_exec::Transport::Shm,
+            Transport::Tcp => hixl_exec::Transport::Tcp,
+            Transport::Ucx => bail!("UCX is not in this build; use --transport auto, shm or tcp"),
+        };
+        let caller_path = match self.caller_path {
+            CallerPath::Auto => hixl_exec::CallerPath::Auto,
+            CallerPath::Cma => hixl_exec::CallerPath::CrossMemory,
+            CallerPath::Ring => hixl_exec::CallerPath::Ring,
+        };
+        Ok(Engine::builder().transport(transport).caller_path(caller_path))
+    }
+}
+
+#[derive(ValueEnum, Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) enum Transport {
+    /// Shared memory where the two processes can share it, else TCP
+    #[default]
+    Auto,
+    /// Shared memory, on one host
+    Shm,
+    /// TCP, even on one host
+    Tcp,
+    /// Not in this build
+    Ucx,
+}
+
+#[derive(ValueEnum, Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) enum CallerPath {
+    /// By the size of the pieces and what the kernel allows
+    #[default]
+    Auto,
+    /// Cross-memory attach: one copy, with process_vm_readv
+    Cma,
+    /// A shared ring: two copies, pipelined
+    Ring,
+}
+
+#[derive(ValueEnum, Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Memory {
+    /// Allocated by the engine, so that peers on this host can map it
+    #[default]
+    Pooled,
+    /// The process's own private memory, registered with the engine
+    Caller,
+}
+
+impl Memory {
+    pub(crate) fn region(
+        self,
+        engine: &Engine,
+        name: &str,
+        len: u64,
+        access: Access,
+    ) -> Result<Region> {
+        Ok(match self {
+            Self::Pooled => engine.alloc(name, len, access)?,
+            Self::Caller => engine.register_memory(name, HostMemory::private(len)?, access)?,
+        })
+    }
+}
+
+#[derive(ValueEnum, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Op {
+    #[default]
+    Read,
+    Write,
+}
+
+/// A flag's value as it is typed.
+pub(crate) fn spelling(value: &impl ValueEnum) -> impl fmt::Display {
+    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+}
+
+pub(crate) fn timeout(text: &str) -> Result<Duration> {
+    let timeout = humantime::parse_duration(text)?;
+    ensure!(!timeout.is_zero(), "a timeout must be longer than zero");
+    Ok(timeout)
+}

@@ -1,0 +1,53 @@
+//! What Linux says about this process and its machine.
+
+use std::fs;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use bytesize::{ByteSize, KIB};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::time::{ClockId, clock_gettime};
+
+/// Every peer and pool costs descriptors, and the usual soft limit is only 1,024.
+pub(crate) fn raise_descriptor_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    // The old limit stays if the kernel refuses, and `doctor` shows it.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}
+
+pub(crate) fn descriptor_limit() -> u64 {
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
+/// Refuses work that would end with the kernel killing a process for its memory.
+pub(crate) fn ensure_room(bytes: u64, cure: &str) -> Result<()> {
+    const CGROUP_LIMITS: [&str; 2] =
+        ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+    let limits = CGROUP_LIMITS.map(|path| fs::read_to_string(path).ok()?.trim().parse().ok());
+    let available = size_field("/proc/meminfo", "MemAvailable:").ok();
+    let room = limits.into_iter().chain([available]).flatten().min().unwrap_or(u64::MAX);
+    let (needed, room) = (ByteSize(bytes), ByteSize(room));
+    ensure!(needed <= room, "this needs {needed} of memory and only {room} is available; {cure}");
+    Ok(())
+}
+
+pub(crate) fn peak_resident_bytes() -> Result<u64> {
+    size_field("/proc/self/status", "VmHWM:")
+}
+
+/// How much of this process's memory, private or shared, is on huge pages.
+pub(crate) fn huge_page_bytes() -> Result<u64> {
+    let field = |label| size_field("/proc/self/smaps_rollup", label);
+    Ok(field("AnonHugePages:")? + field("ShmemPmdMapped:")?)
+}
+
+/// The processor time that all of this process's threads have used.
+pub(crate) fn cpu_time() -> Result<Duration> {
+    Ok(clock_gettime(ClockId::ProcessCPUTime).try_into()?)
+}
+
+fn size_field(path: &str, label: &str) -> Result<u64> {
+    let text = fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?;
+    let value = text.lines().find_map(|line| line.strip_prefix(label)?.strip_suffix("kB"));
+    Ok(value.with_context(|| format!("{path} has no {label}"))?.trim().parse::<u64>()? * KIB)
+}

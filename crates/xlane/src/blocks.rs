@@ -1,5 +1,6 @@
 //! Scattered blocks, laid out exactly as in the drivers that measure other engines.
 
+use bytesize::KIB;
 use hixl_exec::Piece;
 use serde::{Deserialize, Serialize};
 
@@ -11,16 +12,13 @@ pub(crate) struct Blocks {
 }
 
 impl Blocks {
-    pub(crate) const R1_LAYERS: u32 = 61;
-    pub(crate) const R1_KEYS: u32 = 32;
-
     pub(crate) fn new(per_pool: u32, sizes: &[u64]) -> Self {
         Self { per_pool, sizes: sizes.to_vec() }
     }
 
-    /// 4,096 tokens of DeepSeek-R1's cache.
+    /// 4,096 tokens of DeepSeek-R1's cache: 61 layers of 32 keys.
     pub(crate) fn r1() -> Self {
-        Self::new(Self::R1_LAYERS * Self::R1_KEYS, &[16 << 10, 128 << 10])
+        Self::new(61 * 32, &[16 * KIB, 128 * KIB])
     }
 
     pub(crate) fn count(&self) -> u64 {

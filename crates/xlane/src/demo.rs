@@ -68,7 +68,7 @@ impl Demo {
         let Some(path) = &self.file else {
             let blocks = Blocks::r1();
             let about =
-                format!("4,096 DeepSeek-R1-shaped tokens in {} scattered blocks", blocks.count());
+                format!("4096 DeepSeek-R1-shaped tokens in {} scattered blocks", blocks.count());
             return Ok((Payload::Blocks(blocks), about));
         };
         let tensors = count(cache::open(path)?.1.tensor_count(), "tensor");

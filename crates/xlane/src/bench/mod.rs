@@ -4,7 +4,9 @@ mod kv;
 mod transfer;
 
 use anyhow::{Result, ensure};
-use clap::Subcommand;
+use clap::builder::RangedI64ValueParser;
+use clap::{Subcommand, value_parser};
+use hixl_exec::limits;
 
 pub(crate) use kv::RankProcess;
 
@@ -27,4 +29,12 @@ impl Bench {
         ensure!(verified, "the bytes that arrived differ from those sent; please report this bug");
         Ok(())
     }
+}
+
+fn positive() -> RangedI64ValueParser<u32> {
+    value_parser!(u32).range(1..=u32::MAX.into())
+}
+
+fn thread_count() -> RangedI64ValueParser<u16> {
+    value_parser!(u16).range(1..=limits::THREADS.max() as i64)
 }

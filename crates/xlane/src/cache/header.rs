@@ -46,14 +46,14 @@ impl Header {
         let data_start = PREFIX_LEN + json_len;
         ensure!(
             data_start <= file_len,
-            "cut short, or not a safetensors file: it has {file_len} bytes and its header needs {data_start}"
+            "cut short: it has {file_len} bytes, and its header alone needs {data_start}"
         );
         let metadata: Metadata = serde_json::from_slice(&fetch(PREFIX_LEN..data_start)?)
             .context("the safetensors header is not valid")?;
         let (described, present) = (metadata.data_len() as u64, file_len - data_start);
         ensure!(
             described == present,
-            "its header describes {described} bytes of tensors, but {present} follow; save or copy it again"
+            "its header lists {described} bytes of tensors, but {present} follow; copy it again"
         );
         Ok(Self { metadata, data_start })
     }

@@ -6,7 +6,7 @@ use super::json::{Field, Object};
 use super::{Cache, Model};
 
 pub(super) fn is_model_list(root: &Object) -> bool {
-    root.get(&["models"]).is_some_and(|models| models.objects().is_ok())
+    root.get(&["models"]).is_some_and(|models| models.is_list())
 }
 
 pub(super) fn model(root: &Object, wanted: Option<&str>) -> Result<Model> {
@@ -36,12 +36,11 @@ fn choose(names: &[&str], wanted: Option<&str>) -> Result<usize> {
     ensure!(!names.is_empty(), "`models` is empty");
     let fits = |&index: &usize| wanted.is_none_or(|wanted| wanted == names[index]);
     let found: Vec<_> = (0..names.len()).filter(fits).collect();
-    let names = names.join(", ");
     match (&found[..], wanted) {
         (&[index], _) => Ok(index),
-        (_, None) => bail!("it lists several models; pick one with --name: {names}"),
-        ([], Some(wanted)) => bail!("no model is named {wanted}; it lists {names}"),
-        (_, Some(wanted)) => bail!("several models are named {wanted}; rename all but one"),
+        (_, None) => bail!("it lists several models; pick one with --name: {names:?}"),
+        ([], Some(wanted)) => bail!("no model is named {wanted:?}; it lists {names:?}"),
+        (_, Some(wanted)) => bail!("several models are named {wanted:?}; rename all but one"),
     }
 }
 

@@ -125,6 +125,10 @@ impl<'a> Field<'a> {
         Ok(Object { prefix: format!("{}.", self.path), fields })
     }
 
+    pub(super) fn is_list(&self) -> bool {
+        self.value.is_array()
+    }
+
     pub(super) fn objects(&self) -> Result<Vec<Object<'a>>> {
         let items = self.value.as_array().ok_or_else(|| self.is_not("a list"))?;
         let item =

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bytesize::KIB;
 use serde::{Deserialize, Serialize};
 
-/// The unit in which a model's cache is stored and moved is a *key*: a run of tokens, in every layer.
+/// A cache is stored and moved in *keys*: runs of tokens, across all layers.
 const TOKENS_PER_KEY: u64 = 128;
 
 /// Name, layers, and the bytes per key of each cache in a layer.

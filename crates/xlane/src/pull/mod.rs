@@ -6,10 +6,10 @@ mod out_file;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use bytesize::ByteSize;
 use clap::Args;
-use hixl_exec::Path;
+use hixl_exec::{Error, ErrorKind, Path};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use self::download::Download;
@@ -32,7 +32,7 @@ pub(crate) struct Pull {
     #[arg(long, short, value_name = "FILE")]
     out: PathBuf,
     /// Only the tensors whose first number is at least A and below B; either may be left out
-    #[arg(long, value_name = "A..B")]
+    #[arg(long, value_name = "A..B", allow_hyphen_values = true)]
     layers: Option<Layers>,
     #[command(flatten)]
     link: Link,
@@ -43,6 +43,16 @@ pub(crate) struct Pull {
 
 impl Pull {
     pub(crate) fn run(self) -> Result<()> {
+        self.pull().map_err(|failure| match failure.downcast_ref().map(Error::kind) {
+            Some(ErrorKind::Timeout) => {
+                let timeout = humantime::format_duration(self.timeout);
+                anyhow!("{failure:#}; if the server is only slow, raise --timeout from {timeout}")
+            }
+            _ => failure,
+        })
+    }
+
+    fn pull(&self) -> Result<()> {
         let start = Instant::now();
         let builder = self.link.engine()?;
         let mut out = OutFile::create(&self.out).with_context(|| self.cannot_write())?;

@@ -37,10 +37,11 @@ pub(crate) struct Kv {
     #[arg(value_parser = value_parser!(u32).range(1..=1 << 20))]
     keys: Vec<u32>,
     /// Processes, each with a pool
-    #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u32).range(1..=256))]
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    #[arg(value_parser = value_parser!(u32).range(1..=256))]
     ranks: u32,
     /// Workers in each rank's executor [default: up to 8]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=limits::THREADS.max() as i64))]
+    #[arg(long, value_name = "N", value_parser = super::thread_count())]
     threads: Option<u16>,
     #[command(flatten)]
     link: Link,
@@ -51,7 +52,7 @@ pub(crate) struct Kv {
     #[arg(long)]
     no_local_copies: bool,
     /// Timed rounds for each number of keys, after a warm-up
-    #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = super::positive())]
     runs: u32,
     /// Print a line of JSON for each number of keys and operation
     #[arg(long)]
@@ -91,7 +92,8 @@ impl Kv {
             let (name, tokens, ranks) =
                 (&model.name, model.tokens_per_key, count(self.ranks, "rank"));
             say(format_args!(
-                "{name}: {tokens} tokens a key, {first_key_bytes} bytes in the first; {ranks}, transport {transport}\n"
+                "{name}: {tokens} tokens a key, {first_key_bytes} bytes in the first; \
+                 {ranks}, transport {transport}\n"
             ))?;
         }
 

@@ -220,7 +220,7 @@ impl fmt::Display for Figures {
                 let (overhead, budget) = (ByteSize(*overhead_bytes), ByteSize(*budget_bytes));
                 write!(
                     f,
-                    "{time_ratio:.1} times as long as a tenth; {overhead} of overhead, of {budget} allowed"
+                    "{time_ratio:.1} times a tenth's time; {overhead} of overhead, {budget} allowed"
                 )
             }
         }

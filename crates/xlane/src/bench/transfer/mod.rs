@@ -4,7 +4,7 @@ mod measure;
 
 use anyhow::{Context, Result};
 use bytesize::{ByteSize, KIB, MIB};
-use clap::{Args, ValueEnum, value_parser};
+use clap::{Args, ValueEnum};
 use hixl_exec::limits;
 use serde::Serialize;
 
@@ -30,13 +30,13 @@ pub(crate) struct Transfer {
     #[arg(long, value_enum, default_value_t)]
     memory: Memory,
     /// Copy threads in each engine [default: the engine's choice]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=limits::THREADS.max() as i64))]
+    #[arg(long, value_name = "N", value_parser = super::thread_count())]
     threads: Option<u16>,
     /// Timed runs after the warm-up
-    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = super::positive())]
     runs: u32,
     /// Blocks of each size, in place of the workload's own number
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", value_parser = super::positive())]
     blocks: Option<u32>,
     /// Print one line of JSON
     #[arg(long)]

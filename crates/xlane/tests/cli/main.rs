@@ -1,0 +1,9 @@
+//! The `xlane` executable, run as a user runs it.
+
+mod bench;
+mod demo;
+mod harness;
+mod models;
+mod pull;
+mod pull_failures;
+mod usage;

@@ -1,0 +1,49 @@
+//! Mistakes on the command line, and unusual surroundings.
+
+use std::fs::File;
+use std::io;
+
+use crate::harness::*;
+
+#[test]
+fn a_usage_mistake_is_one_line_and_status_2() {
+    for (args, cause) in [
+        ("dem", "'demo'"),
+        ("pull here:1", "--out <FILE>"),
+        ("pull here:1 --out x --layers 5..5", "the end is excluded"),
+        ("pull here:1 --out x --timeout 5", "unit"),
+        ("pull here:1 --out x --timeout 0s", "longer than zero"),
+        ("demo --transport rdma", "auto, shm, tcp, ucx"),
+        ("bench kv --keys 16,0", "--keys"),
+        ("bench kv --ranks 0", "--ranks"),
+        ("bench transfer --runs 0", "--runs"),
+    ] {
+        xlane(args).exits(2, cause);
+    }
+}
+
+#[test]
+fn every_command_says_that_ucx_is_not_built() {
+    for command in ["demo", "bench transfer --workload ping", "bench kv --keys 1"] {
+        xlane(command).args(["--transport", "ucx"]).fails("UCX is not in this build");
+    }
+}
+
+#[test]
+fn a_closed_pipe_is_no_failure_but_a_full_disk_is() {
+    const BENCH: &str = "bench transfer --workload connect";
+    for args in ["--help", BENCH] {
+        xlane(args).stdout(io::pipe().unwrap().1).succeeds();
+    }
+    let full = File::options().write(true).open("/dev/full").unwrap();
+    xlane(BENCH).stdout(full).fails("cannot write to standard output");
+}
+
+#[test]
+fn tracing_goes_to_standard_error_when_asked_for() {
+    let mut bench = xlane("bench kv --keys 2 --runs 1 --json");
+    let output = bench.env("XLANE_LOG", "trace").output().unwrap();
+    assert_says(&String::from_utf8_lossy(&output.stderr), "key-1");
+    assert_eq!(String::from_utf8_lossy(&output.stdout).lines().count(), 2);
+    bench.env("XLANE_LOG", "hixl_exec=loud").fails("XLANE_LOG");
+}

@@ -1,8 +1,8 @@
 //! Checking the peer's reads and writes, all of each before a byte of it moves.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use xlane_core::{Error, ErrorKind, Priority, Result};
 
 use super::Link;
@@ -16,9 +16,9 @@ use crate::wire::{Head, RequestId, Source, decode_ranges, violation};
 #[derive(Default)]
 pub(super) struct Admission {
     /// Requests whose piece lists are still arriving.
-    partial: HashMap<RequestId, Partial>,
+    partial: FxHashMap<RequestId, Partial>,
     /// Writes that the peer has given up, as it told us on another link.
-    fenced: HashSet<RequestId>,
+    fenced: FxHashSet<RequestId>,
 }
 
 pub(super) enum Wanted {

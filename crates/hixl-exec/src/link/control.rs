@@ -15,7 +15,7 @@ use super::Link;
 use super::pipe::Pipe;
 use crate::memory::Key;
 use crate::plan::Plan;
-use crate::runtime::{Spinner, Turns};
+use crate::runtime::{Pacer, SPIN, Turns};
 use crate::wire::{FRAME_PIECES, Frame, Head, RequestId};
 
 /// What each of a quiet link's two buffers may keep.
@@ -191,11 +191,14 @@ impl Attending<'_> {
     /// Drives the link until `done`, or until it is time to sleep instead.
     pub(crate) fn poll_until(self, done: impl Fn() -> bool) {
         let Some(pipe) = &self.pipe else { return };
-        let mut spinner = Spinner::starting(Instant::now());
-        while !done() && spinner.spin() {
-            if !self.link.inbox.is_locked() {
-                self.link.progress(pipe);
+        let mut now = Instant::now();
+        let (until, mut pacer) = (now + SPIN, Pacer::new(now));
+        while !done() && now < until {
+            let worked = !self.link.inbox.is_locked() && self.link.progress(pipe);
+            if !worked && !pacer.idle(now) {
+                return;
             }
+            now = Instant::now();
         }
     }
 }

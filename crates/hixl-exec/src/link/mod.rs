@@ -15,7 +15,6 @@ mod ring_pipe;
 pub(crate) mod setup;
 mod windows;
 
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
@@ -23,6 +22,7 @@ pub(crate) use doubts::Doubts;
 pub(crate) use lifecycle::{Keeper, LINGER, hung_up};
 pub(crate) use neighbour::Neighbour;
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 pub(crate) use windows::Permit;
 use xlane_core::{Error, Priority, Result};
 
@@ -61,7 +61,7 @@ pub(crate) struct Link {
     admission: Mutex<Admission>,
     windows: Windows,
     next_request: AtomicU64,
-    requests: Mutex<HashMap<RequestId, Request>>,
+    requests: Mutex<FxHashMap<RequestId, Request>>,
     urgent_feeds: Mutex<Backlog<Job>>,
     bulk_feeds: Mutex<Backlog<Job>>,
     /// The newest of the engine's [`Doubts`] that this link has passed on.

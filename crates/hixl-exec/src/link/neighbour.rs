@@ -1,12 +1,12 @@
 //! What a link has only when both ends are on one host: ways to reach the peer's memory.
 
-use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
+use rustc_hash::FxHashMap;
 use xlane_core::Deadline;
 use xlane_device::host::HostMemory;
 use xlane_net::descriptors;
@@ -23,8 +23,8 @@ pub(crate) struct Neighbour {
     /// Carries pools' descriptors. Each is sent before the first frame that names its pool, and
     /// collected when that frame is handled.
     socket: OwnedFd,
-    mapped: RwLock<HashMap<u64, Arc<HostMemory>>>,
-    shared: Mutex<HashMap<u64, Option<Watch>>>,
+    mapped: RwLock<FxHashMap<u64, Arc<HostMemory>>>,
+    shared: Mutex<FxHashMap<u64, Option<Watch>>>,
 }
 
 impl Neighbour {
@@ -57,7 +57,7 @@ impl Neighbour {
     }
 
     /// Maps the pools that have been sent, and then runs `action` on all that are mapped.
-    fn collect<T>(&self, action: impl FnOnce(&mut HashMap<u64, Arc<HostMemory>>) -> T) -> T {
+    fn collect<T>(&self, action: impl FnOnce(&mut FxHashMap<u64, Arc<HostMemory>>) -> T) -> T {
         let mut mapped = self.mapped.write();
         while let Ok((pool, file)) = descriptors::receive(self.socket.as_fd(), now()) {
             match HostMemory::import(file.as_fd()) {

@@ -2,10 +2,10 @@
 //!
 //! The sender keeps the count, so the receiver never has to stop reading the control pipe.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
+use rustc_hash::FxHashMap;
 use xlane_core::limits::{self, Limit};
 use xlane_core::{Deadline, Error, ErrorKind, Result};
 
@@ -24,13 +24,13 @@ pub(super) struct Windows {
     used: Mutex<Used>,
     freed: Condvar,
     /// Credit for messages read here, not yet sent back.
-    owed: Mutex<HashMap<Queue, u64>>,
+    owed: Mutex<FxHashMap<Queue, u64>>,
 }
 
 #[derive(Default)]
 struct Used {
     transfers: u64,
-    queues: HashMap<Queue, u64>,
+    queues: FxHashMap<Queue, u64>,
 }
 
 impl Used {

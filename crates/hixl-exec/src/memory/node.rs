@@ -1,11 +1,11 @@
 //! The tree behind regions, the views nested in them, and grants.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use dashmap::Entry;
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use xlane_core::{Error, ErrorKind, Memory, RangeSet, Refused, Result, limits};
 use xlane_device::host::{HostMemory, ViewMut};
 
@@ -28,14 +28,14 @@ pub(crate) struct Node {
     start: u64,
     memory: Gate<Arc<HostMemory>>,
     parent: Option<Arc<Node>>,
-    children: Mutex<HashMap<Key, Arc<Node>>>,
+    children: Mutex<FxHashMap<Key, Arc<Node>>>,
     watchers: Mutex<Watchers>,
 }
 
 #[derive(Default)]
 struct Watchers {
     next: u64,
-    waiting: HashMap<u64, Box<dyn FnOnce(Error) + Send>>,
+    waiting: FxHashMap<u64, Box<dyn FnOnce(Error) + Send>>,
 }
 
 /// A node's memory, kept open for one chunk.

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use dashmap::DashMap;
+use rustc_hash::FxBuildHasher;
 use xlane_core::{Error, ErrorKind, Result};
 
 use super::words::Words;
@@ -12,13 +13,13 @@ pub(crate) struct Registry {
     pub(crate) life: Life,
     pub(crate) words: Arc<Words>,
     pub(super) by_name: DashMap<Box<str>, Arc<Node>>,
-    pub(super) by_key: DashMap<Key, Arc<Node>>,
+    pub(super) by_key: DashMap<Key, Arc<Node>, FxBuildHasher>,
 }
 
 impl Registry {
     pub(crate) fn new(life: Life) -> Result<Arc<Self>> {
         let words = Words::new(life)?;
-        Ok(Arc::new(Self { life, words, by_name: DashMap::new(), by_key: DashMap::new() }))
+        Ok(Arc::new(Self { life, words, by_name: DashMap::new(), by_key: DashMap::default() }))
     }
 
     pub(crate) fn named(&self, name: &str) -> Result<Arc<Node>> {

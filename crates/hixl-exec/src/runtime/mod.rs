@@ -3,7 +3,7 @@
 
 mod backlog;
 mod copier;
-mod spinner;
+mod pacer;
 mod timers;
 mod worker;
 
@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub(crate) use backlog::{Backlog, Turns};
 pub(crate) use copier::Copier;
-pub(crate) use spinner::Spinner;
+pub(crate) use pacer::{Pacer, SPIN};
 pub(crate) use timers::{Timer, Timers};
 pub(crate) use worker::{Step, Task, TaskHandle, Worker};
 use xlane_core::Result;

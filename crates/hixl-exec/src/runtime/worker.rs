@@ -1,6 +1,5 @@
 //! A thread that polls its tasks while they are busy, and sleeps in `epoll` when none is.
 
-use std::collections::HashMap;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
@@ -11,9 +10,10 @@ use crossbeam::queue::SegQueue;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token, Waker};
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use xlane_core::{Error, Result};
 
-use super::spinner::{SPIN, YIELD_EVERY};
+use super::pacer::{OFFER_EVERY, Pacer, SPIN, leave_crowded_core};
 use crate::lockfree::attendance::Attendance;
 
 const WAKER: Token = Token(0);
@@ -150,7 +150,7 @@ impl TaskHandle {
 /// A worker's tasks. Each is in one of the two collections.
 #[derive(Default)]
 struct Tasks {
-    resting: HashMap<Token, Box<dyn Task>>,
+    resting: FxHashMap<Token, Box<dyn Task>>,
     polled: Vec<Polled>,
 }
 
@@ -169,9 +169,9 @@ impl Tasks {
         self.polled.iter_mut().rfind(|it| it.token == token).map(|it| &mut it.task)
     }
 
-    /// Steps each polled task once, and says whether any had work.
-    fn step(&mut self, now: Instant) -> bool {
-        let (mut index, mut worked) = (0, false);
+    /// Steps each polled task once, and says when the last that had work was done.
+    fn step(&mut self, now: Instant) -> Option<Instant> {
+        let (mut index, mut worked) = (0, None);
         while let Some(Polled { task, until, .. }) = self.polled.get_mut(index) {
             let mut step = task.step();
             let tired = step == Step::Idle && now >= *until;
@@ -185,7 +185,7 @@ impl Tasks {
                     if tired {
                         task.attend(true);
                     }
-                    (*until, worked) = (Instant::now() + SPIN, true);
+                    *until = *worked.insert(Instant::now()) + SPIN;
                     index += 1;
                 }
                 Step::Idle if tired => {
@@ -203,6 +203,7 @@ impl Tasks {
 fn run(shared: &Shared, mut poll: Poll) {
     let (mut tasks, mut events) = (Tasks::default(), Events::with_capacity(256));
     let mut next_poll = Instant::now();
+    let mut pacer = Pacer::new(next_poll);
     while !shared.is_stopped() {
         while let Some(order) = shared.orders.pop() {
             match order {
@@ -216,7 +217,12 @@ fn run(shared: &Shared, mut poll: Poll) {
             }
         }
         let now = Instant::now();
-        let worked = tasks.step(now);
+        match tasks.step(now) {
+            Some(finished) => pacer.worked(now, finished),
+            None if tasks.polled.is_empty() => {}
+            None if pacer.idle(now) => leave_crowded_core(now),
+            None => tasks.polled.iter_mut().for_each(|polled| polled.until = now),
+        }
 
         // The only failure is an interruption, after which there are simply no events.
         if tasks.polled.is_empty() {
@@ -224,13 +230,9 @@ fn run(shared: &Shared, mut poll: Poll) {
             let _ = poll.poll(&mut events, (!shared.orders.is_empty()).then_some(Duration::ZERO));
             Attendance(&shared.awake).arrive();
         } else if now >= next_poll {
-            if !worked {
-                thread::yield_now();
-            }
             let _ = poll.poll(&mut events, Some(Duration::ZERO));
-            next_poll = now + YIELD_EVERY;
+            next_poll = now + OFFER_EVERY;
         } else {
-            std::hint::spin_loop();
             continue;
         }
         for event in &events {

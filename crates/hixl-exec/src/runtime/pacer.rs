@@ -1,0 +1,91 @@
+//! Sharing a core with threads that the scheduler would otherwise keep waiting.
+//!
+//! A thread that spins or copies can hold its core for a whole tick, some milliseconds, while the
+//! thread that has an urgent request, or the very answer it is spinning for, waits behind it. So
+//! it offers the core now and then, and learns from how long it stays away who else is there.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+
+/// How long a thread keeps polling after its last activity, before it sleeps.
+pub(crate) const SPIN: Duration = Duration::from_micros(50);
+/// How often a thread that seems to have a core to itself offers it.
+pub(super) const OFFER_EVERY: Duration = Duration::from_micros(5);
+/// An offer that takes less than this found no taker.
+const DECLINED: Duration = Duration::from_nanos(1500);
+/// One that takes more than this went to a thread that does not return the favour.
+const KEPT: Duration = Duration::from_millis(1);
+/// After that, offers stop for this many times as long, which bounds what they can cost.
+const GRUDGE: u32 = 20;
+/// How many offers in a row must be taken before it is worth finding another core.
+const CROWDED: u32 = 16;
+const MOVE_EVERY: Duration = Duration::from_millis(10);
+
+thread_local! {
+    static TAKEN_IN_A_ROW: Cell<u32> = const { Cell::new(0) };
+    static NO_OFFER_BEFORE: Cell<Option<Instant>> = const { Cell::new(None) };
+    static NO_MOVE_BEFORE: Cell<Option<Instant>> = const { Cell::new(None) };
+}
+
+/// Paces one thread's polling loop.
+pub(crate) struct Pacer {
+    offered: Instant,
+}
+
+impl Pacer {
+    pub(crate) fn new(now: Instant) -> Self {
+        Self { offered: now }
+    }
+
+    /// Call when a poll has found nothing to do. `false` means that sleeping is better than
+    /// polling on, because the core is wanted and offering it is too costly.
+    #[must_use]
+    pub(crate) fn idle(&mut self, now: Instant) -> bool {
+        if TAKEN_IN_A_ROW.get() > 0 || now >= self.offered + OFFER_EVERY {
+            return self.offer(now);
+        }
+        std::hint::spin_loop();
+        true
+    }
+
+    /// Call after work that ran from `began` until `now`.
+    pub(super) fn worked(&mut self, began: Instant, now: Instant) {
+        self.offered = now;
+        if now >= began + 2 * OFFER_EVERY {
+            self.offer(now);
+        }
+    }
+
+    fn offer(&mut self, now: Instant) -> bool {
+        if NO_OFFER_BEFORE.get().is_some_and(|then| now < then) {
+            return false;
+        }
+        std::thread::yield_now();
+        self.offered = Instant::now();
+        let away = self.offered - now;
+        let taken = (DECLINED..KEPT).contains(&away);
+        TAKEN_IN_A_ROW.set(if taken { TAKEN_IN_A_ROW.get().saturating_add(1) } else { 0 });
+        if away >= KEPT {
+            NO_OFFER_BEFORE.set(Some(self.offered + away.min(10 * KEPT) * GRUDGE));
+        }
+        true
+    }
+}
+
+/// Moves this thread to another core if it keeps taking turns on its own. Two threads that yield
+/// to each other never sleep, so the scheduler can leave them together beside an idle core.
+pub(super) fn leave_crowded_core(now: Instant) {
+    if TAKEN_IN_A_ROW.get() < CROWDED || NO_MOVE_BEFORE.get().is_some_and(|then| now < then) {
+        return;
+    }
+    NO_MOVE_BEFORE.set(Some(now + MOVE_EVERY));
+    let Ok(allowed) = sched_getaffinity(None) else { return };
+    let (mut others, here) = (allowed, sched_getcpu());
+    if here < CpuSet::MAX_CPU {
+        others.unset(here);
+        // This fails if there is no other core, and then there is nothing to undo.
+        let _ = sched_setaffinity(None, &others).and_then(|()| sched_setaffinity(None, &allowed));
+    }
+}

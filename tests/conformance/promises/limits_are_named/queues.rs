@@ -1,0 +1,89 @@
+//! A full queue slows its sender and drops nothing.
+
+use std::{iter, thread};
+
+use hixl_exec::Result;
+
+use crate::support::*;
+
+const PAYLOAD: u64 = 64 * KIB;
+const FITTING: u64 = limits::UNREAD_BYTES.max() / (PAYLOAD + 64);
+
+fn payload(number: u64) -> Vec<u8> {
+    number.to_le_bytes().repeat(PAYLOAD as usize / 8)
+}
+
+/// Fills a queue that nobody reads, and then sends it thrice as much while it is read.
+fn check_queue(
+    send: impl Fn(&[u8], Duration) -> Result<()> + Sync,
+    receive: impl Fn() -> Vec<Vec<u8>>,
+) {
+    let send_all = |numbers: std::ops::Range<u64>| {
+        numbers.for_each(|number| send(&payload(number), PATIENCE).unwrap());
+    };
+    send_all(0..FITTING);
+    let no_room = send(&payload(u64::MAX), BRIEF).fails_with(ErrorKind::Timeout);
+    no_room.naming(limits::UNREAD_BYTES.max());
+
+    thread::scope(|scope| {
+        let sender = scope.spawn(|| send_all(FITTING..4 * FITTING));
+        linger();
+        assert!(!sender.is_finished());
+        let batches = iter::repeat_with(receive).inspect(|batch| assert!(!batch.is_empty()));
+        for (number, received) in (0..4 * FITTING).zip(batches.flatten()) {
+            assert!(received == payload(number), "message {number} is missing");
+        }
+    });
+}
+
+#[apply(on_every_path)]
+fn unread_notifications_slow_their_sender(path: Path) {
+    for pair in Pair::both_ways(path) {
+        let send = |payload: &[u8], timeout| {
+            let notification = Some(payload.into());
+            pair.run(Transfer { notification, timeout, ..pair.transfer(&layout::small()) })
+        };
+        check_queue(
+            |it, timeout| send(it, timeout).map(drop),
+            || pair.target().notifications(PATIENCE),
+        );
+        pair.target().assert_not_notified();
+    }
+}
+
+#[apply(on_every_path)]
+fn unread_messages_slow_their_sender(path: Path) {
+    let pair = Pair::new(path, Op::Write);
+    check_queue(
+        |payload, timeout| pair.source.send(pair.peer, payload, timeout),
+        || pair.destination.receive(PATIENCE).into_iter().collect(),
+    );
+    assert_eq!(pair.destination.receive(Duration::ZERO), None);
+}
+
+#[apply(on_every_path)]
+fn a_full_queue_holds_up_no_other_traffic(path: Path) {
+    let pair = Pair::new(path, Op::Write);
+    for number in 0..FITTING {
+        pair.source.notify(pair.peer, &payload(number), PATIENCE).unwrap();
+    }
+    pair.source.notify(pair.peer, &payload(FITTING), BRIEF).fails_with(ErrorKind::Timeout);
+
+    pair.assert_works();
+    pair.source.send(pair.peer, b"message", PATIENCE).unwrap();
+    assert_eq!(pair.destination.receive(PATIENCE).unwrap(), b"message");
+}
+
+#[apply(on_every_path)]
+fn pending_transfers_slow_their_initiator(path: Path) {
+    let (pair, most) = (Pair::new(path, Op::Write), limits::PENDING_TRANSFERS.max());
+    let runs = [Run::over(0..64)];
+    pair.destination.freeze();
+    pair.source.start_detached(pair.transfer(&runs), most).unwrap();
+    let one_more = pair.source.start(Transfer { timeout: BRIEF, ..pair.transfer(&runs) });
+    one_more.fails_with(ErrorKind::Timeout).naming(most);
+
+    pair.destination.resume();
+    pair.assert_done(pair.run(pair.transfer(&runs)), Sent, &runs);
+    eventually("every write is done", || pair.source.writes_done() == most + 1);
+}

@@ -1,0 +1,59 @@
+//! Transfers as large as the limits allow really arrive.
+
+use crate::support::*;
+
+#[apply(on_every_path)]
+fn four_million_pieces_arrive(path: Path) {
+    let _turn = turn_with_memory();
+    let runs = layout::scattered(4_194_304, 2, 2);
+    for pair in Pair::both_ways(path) {
+        let result = pair.run(pair.transfer(&runs));
+        assert_eq!(result.as_ref().unwrap().pieces, runs.len() as u64);
+        pair.assert_done(result, Sent, &runs);
+    }
+}
+
+#[apply(on_every_path)]
+fn offsets_reach_the_end_of_a_terabyte(path: Path) {
+    const END: u64 = 1024 * GIB;
+    let backing = if path == Path::Pooled { Backing::SparsePool } else { Backing::SparseMapping };
+    let places = [4 * GIB - 100, 5 * GIB, END - MIB];
+    for op in [Op::Read, Op::Write] {
+        let [source, destination] = [(); 2].map(|()| bare_node(&settings(path)));
+        let (source, destination) =
+            (stocked(source, backing, END), stocked(destination, backing, END));
+        let pair = Pair::unfilled(path, op, source, destination);
+        places.iter().for_each(|&at| pair.source.fill_range(Sent, at..at + MIB));
+        for len in [KIB, MIB] {
+            let runs = [0, 1, 2].map(|at| Run { from: places[at], to: places[(at + 1) % 3], len });
+            pair.assert_done(pair.run(pair.transfer(&runs)), Sent, &runs);
+        }
+    }
+}
+
+#[apply(on_every_path)]
+fn one_piece_longer_than_four_gibibytes_arrives(path: Path) {
+    const LEN: u64 = 4 * GIB + MIB;
+    let _turn = turn_with_memory();
+    let [source, destination] = [(); 2].map(|()| bare_node(&settings(path)));
+    let provided = source
+        .provide(KV, backing(path), LEN, Access::READ)
+        .and_then(|()| destination.provide(KV, Backing::HugePages, LEN, Access::WRITE));
+    if provided.is_err() {
+        return skip(provided.fails_with(ErrorKind::OutOfMemory));
+    }
+
+    // Only marks are written and checked: one every 64 MiB, and one across 4 GiB to the end.
+    let starts = (0..4 * GIB).step_by(64 * MIB as usize);
+    let ranges = starts.map(|at| at..at + 4 * KIB).chain(std::iter::once(4 * GIB - MIB..LEN));
+    let marks: Vec<_> = ranges.map(Run::over).collect();
+    let send = |pair: &Pair, pattern| {
+        marks.iter().for_each(|at| pair.source.fill_range(pattern, at.from..at.from + at.len));
+        let receipt = pair.run(pair.transfer(&[Run::over(0..LEN)]));
+        assert_eq!(receipt, Ok(Receipt { bytes: LEN, pieces: 1, path }));
+        pair.destination.assert_has(pattern, &marks);
+    };
+    let pair = Pair::unfilled(path, Op::Read, source, destination);
+    send(&pair, Sent);
+    send(&pair.turned(), Later);
+}

@@ -1,0 +1,152 @@
+//! Even after `kill -9` there is no file in `/dev/shm`, and no growth in descriptors or mappings.
+//! An idle engine costs under 0.5% of a core.
+
+use std::{fs, thread};
+
+use crate::support::*;
+
+/// What a process holds, as the kernel sees it.
+#[derive(Debug)]
+struct Footprint {
+    descriptors: Vec<String>,
+    mappings: Vec<String>,
+    threads: usize,
+}
+
+impl Footprint {
+    /// The allocator maps and unmaps a little as it likes. Any leak in a cycle adds up to more.
+    const SPARE_MAPPINGS: usize = 8;
+    const CYCLES: usize = 3 * Self::SPARE_MAPPINGS;
+
+    fn of(node: &Node) -> Self {
+        let at = |name| format!("/proc/{}/{name}", node.pid());
+        let entries = |name| fs::read_dir(at(name)).unwrap().flatten();
+        let opened = entries("fd").filter_map(|entry| fs::read_link(entry.path()).ok());
+        Self {
+            descriptors: opened.map(|file| file.display().to_string()).collect(),
+            mappings: fs::read_to_string(at("maps")).unwrap().lines().map(Into::into).collect(),
+            threads: entries("task").count(),
+        }
+    }
+
+    fn shared_mappings(&self) -> usize {
+        self.mappings.iter().filter(|mapping| mapping.contains("/memfd:")).count()
+    }
+
+    fn is_within(&self, before: &Self) -> bool {
+        self.descriptors.len() <= before.descriptors.len()
+            && self.threads <= before.threads
+            && self.shared_mappings() <= before.shared_mappings()
+            && self.mappings.len() <= before.mappings.len() + Self::SPARE_MAPPINGS
+    }
+
+    /// Asserts that `node` comes back to this footprint.
+    #[track_caller]
+    fn assert_regained_by(&self, node: &Node) {
+        let started = Instant::now();
+        eventually("it is regained", || {
+            let now = Self::of(node);
+            let is_regained = now.is_within(self);
+            assert!(is_regained || started.elapsed() < PATIENCE / 4, "{self:#?} grew to {now:#?}");
+            is_regained
+        });
+    }
+}
+
+#[apply(on_every_path)]
+fn links_that_are_closed_or_dropped_leave_nothing(path: Path) {
+    let nodes = [node(path), node(path)];
+    let before = nodes.each_ref().map(Footprint::of);
+    let [source, destination] = nodes;
+
+    let mut pair = Pair::of(path, Op::Read, source, destination);
+    for cycle in 0..2 * Footprint::CYCLES {
+        let runs = [Run::over(0..MIB)];
+        pair.assert_done(pair.run(pair.announced(&runs)), Sent, &runs);
+        pair.target().notifications(Duration::ZERO);
+        // A disconnect keeps its handles, which must pin nothing.
+        if cycle < Footprint::CYCLES {
+            pair.initiator().drop_handles();
+        } else {
+            pair.initiator().disconnect(pair.peer, PATIENCE).unwrap();
+        }
+        pair = pair.turned();
+    }
+    pair.initiator().disconnect(pair.peer, PATIENCE).unwrap();
+    before[0].assert_regained_by(&pair.source);
+    before[1].assert_regained_by(&pair.destination);
+}
+
+#[apply(on_every_path)]
+fn peers_that_are_killed_in_flight_leave_nothing(path: Path) {
+    for doomed in Side::BOTH {
+        let mut survivor = node(path);
+        let before = Footprint::of(&survivor);
+        for op in [Op::Read, Op::Write].into_iter().cycle().take(Footprint::CYCLES / 2) {
+            let mut pair = match doomed {
+                Side::Source => Pair::of(path, op, node(path), survivor),
+                Side::Destination => Pair::of(path, op, survivor, node(path)),
+            };
+            pair.launch(pair.transfer(&layout::endless()));
+            pair.node_mut(doomed).kill();
+            survivor = if doomed == Side::Source { pair.destination } else { pair.source };
+            eventually("the link is down", || survivor.peers().is_empty());
+        }
+        before.assert_regained_by(&survivor);
+    }
+}
+
+#[apply(on_every_path)]
+fn regions_that_are_closed_leave_nothing_at_either_end(path: Path) {
+    for mut pair in Pair::both_ways(path) {
+        pair.assert_works();
+        let before = Side::BOTH.map(|side| Footprint::of(pair.node(side)));
+        for _ in 0..Footprint::CYCLES {
+            pair.source.recycle();
+            pair.destination.recycle();
+            pair.remote = pair.look_up(KV);
+            assert_eq!(pair.run(pair.transfer(&layout::small())).unwrap().path, path);
+        }
+        before[0].assert_regained_by(&pair.source);
+        before[1].assert_regained_by(&pair.destination);
+    }
+}
+
+/// Other programs use `/dev/shm` too, so this looks at what the nodes hold, and then at names.
+#[apply(on_every_path)]
+fn no_file_is_ever_in_dev_shm(path: Path) {
+    for mut pair in Pair::both_ways(path) {
+        pair.launch(pair.transfer(&layout::endless()));
+        for side in Side::BOTH {
+            let Footprint { descriptors, mappings, .. } = Footprint::of(pair.node(side));
+            let named = descriptors.iter().chain(&mappings).find(|it| it.contains("/dev/shm/"));
+            assert_eq!(named, None);
+        }
+        pair.source.kill();
+        pair.destination.kill();
+    }
+    let mut files = fs::read_dir("/dev/shm").into_iter().flatten().flatten();
+    let ours = files.find(|file| file.file_name().to_string_lossy().contains("xlane"));
+    assert!(ours.is_none(), "{ours:?} was left");
+}
+
+#[apply(on_every_path)]
+fn an_idle_engine_costs_under_half_a_percent_of_a_core(path: Path) {
+    /// Long enough for a heartbeat at the default rate.
+    const WINDOW: Duration = Duration::from_secs(3);
+    let usual =
+        || node_with(path, &Settings { peer_timeout: None, threads: None, ..settings(path) });
+    let pair = Pair::of(path, Op::Read, usual(), usual());
+    pair.assert_works();
+    let pair = pair.turned();
+    pair.assert_works();
+    linger();
+
+    let cpu_times = || Side::BOTH.map(|side| pair.node(side).cpu_time());
+    let before = cpu_times();
+    thread::sleep(WINDOW);
+    for (after, before) in cpu_times().into_iter().zip(before) {
+        assert!(after - before < WINDOW / 200, "{:?} of CPU in {WINDOW:?}", after - before);
+    }
+    pair.assert_works();
+}

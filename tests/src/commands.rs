@@ -1,0 +1,126 @@
+//! Everything that a node can be told to do.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use hixl_exec::{Access, Error, Rank, Result, Transport};
+
+use crate::frame::{decode, encode};
+use crate::server::Server;
+use crate::vocabulary::*;
+use crate::{Node, Pattern};
+
+/// Makes each signature a method of [`Node`] that calls its namesake on the child's [`Server`].
+macro_rules! commands {
+    ($($(#[$doc:meta])* fn $name:ident($($arg:ident: $type:ty),*) $(-> $reply:ty)?;)*) => {
+        impl Node {
+            $($(#[$doc])* #[track_caller] pub fn $name(&self, $($arg: $type),*) $(-> $reply)? {
+                self.call(stringify!($name), &($($arg,)*))
+            })*
+        }
+
+        impl Server {
+            pub(crate) fn obey(&mut self, command: &[u8]) -> Vec<u8> {
+                match decode(command) {
+                    $(stringify!($name) => {
+                        let (_, ($($arg,)*)): (&str, ($($type,)*)) = decode(command);
+                        encode(&self.$name($($arg),*))
+                    })*
+                    unknown => unreachable!("there is no command called {unknown}"),
+                }
+            }
+        }
+    };
+}
+
+commands! {
+    /// Registers a new, blank region.
+    fn provide(name: &str, backing: Backing, size: u64, access: Access) -> Result<()>;
+    /// Registers part of [`KV`] under another name.
+    fn view(name: &str, range: Range<u64>, access: Access) -> Result<()>;
+    /// Closes a region or a view.
+    fn close(name: &str);
+    /// Closes [`KV`] and registers it again: the very same buffer, or else a new pool.
+    fn recycle();
+    /// Grants part of [`KV`], and gives the ticket.
+    fn grant(ranges: Vec<Range<u64>>, access: Access) -> Result<Vec<u8>>;
+    /// Revokes every grant.
+    fn revoke();
+
+    /// Fills all of [`KV`].
+    fn fill(pattern: Pattern);
+    /// Fills part of [`KV`].
+    fn fill_range(pattern: Pattern, range: Range<u64>);
+    /// Whether even one byte of [`KV`] is of `pattern`.
+    fn contains(pattern: Pattern) -> bool;
+    /// The first byte of [`KV`] that is not what `runs` would bring from a source full of
+    /// `pattern`: its offset and its value.
+    fn mismatch(pattern: Pattern, runs: Vec<Run>) -> Option<(u64, u8)>;
+
+    /// Makes a link.
+    fn connect(address: &str, timeout: Duration) -> Result<PeerId>;
+    /// The links that are up, whichever end dialled.
+    fn peers() -> Vec<PeerId>;
+    /// What a link is.
+    fn transport(peer: PeerId) -> Transport;
+    /// Says what ended a link, if anything has.
+    fn check(peer: PeerId) -> Result<()>;
+    /// Closes a link.
+    fn disconnect(peer: PeerId, timeout: Duration) -> Result<()>;
+    /// Looks up a peer's region.
+    fn look_up(peer: PeerId, name: &str, timeout: Duration) -> Result<RemoteId>;
+    /// Redeems a peer's ticket.
+    fn redeem(peer: PeerId, ticket: &[u8], timeout: Duration) -> Result<RemoteId>;
+    /// Drops every handle on a peer or a remote region.
+    fn drop_handles();
+    /// Closes the engine, and leaves the process running.
+    fn close_engine();
+
+    /// Makes a transfer with the blocking call.
+    fn run(transfer: Transfer) -> Result<Receipt>;
+    /// Makes `transfers` in rotation until one fails. Gives how many were done, and the failure.
+    fn run_until_failure(transfers: Vec<Transfer>) -> (usize, Error);
+    /// Starts a transfer.
+    fn start(transfer: Transfer) -> Result<PendingId>;
+    /// Starts a transfer `times` over, and lets them all run unwatched.
+    fn start_detached(transfer: Transfer, times: u64) -> Result<()>;
+    /// Whether a transfer has ended.
+    fn is_finished(pending: PendingId) -> bool;
+    /// Cancels a transfer.
+    fn cancel(pending: PendingId);
+    /// Drops the handle of a transfer.
+    fn abandon(pending: PendingId);
+    /// Waits for the result of a transfer.
+    fn wait(pending: PendingId) -> Result<Receipt>;
+    /// How many of this node's writes are done.
+    fn writes_done() -> u64;
+
+    /// Sends a notification, and waits until it has arrived.
+    fn notify(peer: PeerId, payload: &[u8], timeout: Duration) -> Result<()>;
+    /// Waits for a notification, and takes all that have come.
+    fn notifications(timeout: Duration) -> Vec<Vec<u8>>;
+    /// Queues a message on a channel.
+    fn send(peer: PeerId, payload: &[u8], timeout: Duration) -> Result<()>;
+    /// Takes one message from that channel.
+    fn receive(timeout: Duration) -> Option<Vec<u8>>;
+
+    /// Becomes rank 0 of `endpoints`, each of which has `size` bytes in [`KV`].
+    fn start_executor(endpoints: Vec<String>, size: u64, workers: usize);
+    /// Starts a batch, on a thread of its own, with [`KV`] as the local region.
+    fn start_batch(op: Op, tasks: Vec<Task>) -> PendingId;
+    /// Whether a batch has ended.
+    fn is_batch_finished(batch: PendingId) -> bool;
+    /// Waits for a batch, and gives the bytes that it moved.
+    fn wait_for_batch(batch: PendingId) -> Result<u64, TaskError>;
+    /// Has the executor accept whatever pool `rank` has now.
+    fn refresh(rank: Rank);
+
+    /// The processor time that all of the node's threads have used.
+    fn cpu_time() -> Duration;
+    /// Why the kernel does not let this node call `process_vm_readv` on `pid`, if it does not.
+    fn may_read(pid: u32) -> Result<(), String>;
+    /// Has the kernel refuse other nodes' `process_vm_readv` from now on.
+    fn forbid_reading();
+    /// Sets the limit on open descriptors, and says whether the system allowed that.
+    fn limit_descriptors(most: u64) -> bool;
+}

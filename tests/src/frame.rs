@@ -1,0 +1,26 @@
+//! A value on a byte stream: its length, then the value in postcard.
+
+use std::io::{self, Read, Write};
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("commands and replies are plain data")
+}
+
+pub(crate) fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> T {
+    postcard::from_bytes(bytes).expect("both ends come from one build")
+}
+
+pub(crate) fn send(mut stream: impl Write, bytes: &[u8]) -> io::Result<()> {
+    stream.write_all(&bytes.len().to_le_bytes())?;
+    stream.write_all(bytes)?;
+    stream.flush()
+}
+
+pub(crate) fn receive(mut stream: impl Read) -> io::Result<Vec<u8>> {
+    let mut len = [0; size_of::<usize>()];
+    stream.read_exact(&mut len)?;
+    let mut bytes = vec![0; usize::from_le_bytes(len)];
+    stream.read_exact(&mut bytes).map(|()| bytes)
+}

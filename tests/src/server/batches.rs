@@ -1,0 +1,50 @@
+//! Commands about the keyed executor.
+
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use hixl_exec::{Executor, Rank, RankInfo, Summary};
+
+use super::transfers::pieces;
+use super::{Server, keep};
+use crate::{KV, Op, PendingId, Task, TaskError};
+
+pub(super) type Batch = JoinHandle<Result<Summary, hixl_exec::TaskError>>;
+
+impl Server {
+    pub(crate) fn start_executor(&mut self, endpoints: Vec<String>, size: u64, workers: usize) {
+        let ranks = endpoints.iter().map(|endpoint| RankInfo::new(endpoint, KV, size)).collect();
+        let executor = Executor::builder(&self.engine, Rank(0), ranks).workers(workers).build();
+        self.executor = Some(Arc::new(executor.unwrap()));
+    }
+
+    pub(crate) fn start_batch(&mut self, op: Op, tasks: Vec<Task>) -> PendingId {
+        let task = |Task { key, rank, runs, timeout }| {
+            hixl_exec::Task::new(key, rank, pieces(op, runs)).timeout(timeout)
+        };
+        let tasks = tasks.into_iter().map(task).collect();
+        let (executor, local) = (self.executor.clone().unwrap(), self.regions[KV].clone());
+        let batch = thread::spawn(move || match op {
+            Op::Read => executor.read(&local, tasks),
+            Op::Write => executor.write(&local, tasks),
+        });
+        PendingId(keep(&mut self.batches, Some(batch)))
+    }
+
+    pub(crate) fn is_batch_finished(&self, PendingId(index): PendingId) -> bool {
+        self.batches[index].as_ref().unwrap().is_finished()
+    }
+
+    pub(crate) fn wait_for_batch(&mut self, PendingId(index): PendingId) -> Result<u64, TaskError> {
+        match self.batches[index].take().unwrap().join().unwrap() {
+            Ok(summary) => Ok(summary.bytes),
+            Err(hixl_exec::TaskError { key, rank, endpoint, error, .. }) => {
+                Err(TaskError { key, rank, endpoint, error })
+            }
+        }
+    }
+
+    pub(crate) fn refresh(&self, rank: Rank) {
+        self.executor.as_ref().unwrap().refresh(rank).unwrap();
+    }
+}

@@ -1,0 +1,82 @@
+//! Commands about peers, and the mail between them.
+
+use std::time::Duration;
+
+use hixl_exec::{Peer, Result, Transport};
+
+use super::{Server, keep};
+use crate::{PeerId, RemoteId};
+
+const CHANNEL: u8 = 0;
+
+impl Server {
+    pub(crate) fn connect(&mut self, address: &str, timeout: Duration) -> Result<PeerId> {
+        self.engine.connect(address, timeout).map(|peer| PeerId(keep(&mut self.peers, peer)))
+    }
+
+    pub(crate) fn peers(&mut self) -> Vec<PeerId> {
+        let up = self.engine.peers().into_iter();
+        up.map(|peer| PeerId(keep(&mut self.peers, peer))).collect()
+    }
+
+    pub(crate) fn transport(&self, peer: PeerId) -> Transport {
+        self.peer(peer).transport()
+    }
+
+    pub(crate) fn check(&self, peer: PeerId) -> Result<()> {
+        self.peer(peer).check()
+    }
+
+    pub(crate) fn disconnect(&self, peer: PeerId, timeout: Duration) -> Result<()> {
+        self.peer(peer).disconnect(timeout)
+    }
+
+    pub(crate) fn look_up(
+        &mut self,
+        peer: PeerId,
+        name: &str,
+        timeout: Duration,
+    ) -> Result<RemoteId> {
+        let remote = self.peer(peer).region(name, timeout)?;
+        Ok(RemoteId(keep(&mut self.remotes, remote)))
+    }
+
+    pub(crate) fn redeem(
+        &mut self,
+        peer: PeerId,
+        ticket: &[u8],
+        timeout: Duration,
+    ) -> Result<RemoteId> {
+        let remote = self.peer(peer).redeem(ticket, timeout)?;
+        Ok(RemoteId(keep(&mut self.remotes, remote)))
+    }
+
+    pub(crate) fn drop_handles(&mut self) {
+        self.peers.clear();
+        self.remotes.clear();
+    }
+
+    pub(crate) fn close_engine(&self) {
+        self.engine.close();
+    }
+
+    pub(crate) fn notify(&self, peer: PeerId, payload: &[u8], timeout: Duration) -> Result<()> {
+        self.peer(peer).notify(payload, timeout)
+    }
+
+    pub(crate) fn notifications(&self, timeout: Duration) -> Vec<Vec<u8>> {
+        self.engine.notifications(timeout).into_iter().map(|message| message.payload).collect()
+    }
+
+    pub(crate) fn send(&self, peer: PeerId, payload: &[u8], timeout: Duration) -> Result<()> {
+        self.engine.channel(CHANNEL).send(self.peer(peer), payload, timeout)
+    }
+
+    pub(crate) fn receive(&self, timeout: Duration) -> Option<Vec<u8>> {
+        self.engine.channel(CHANNEL).recv(timeout).map(|message| message.payload)
+    }
+
+    pub(super) fn peer(&self, PeerId(index): PeerId) -> &Peer {
+        &self.peers[index]
+    }
+}

@@ -1,0 +1,75 @@
+//! The child's side of a node.
+
+mod batches;
+mod links;
+mod memory;
+mod process;
+mod transfers;
+
+use std::collections::HashMap;
+use std::io::{self, stdin, stdout};
+use std::sync::Arc;
+
+use hixl_exec::{CallerPath, Engine, EngineBuilder, Executor, Grant, Path, Peer, Pending};
+use hixl_exec::{Receipt, RemoteRegion, Result, Secret};
+
+use crate::{Settings, frame};
+
+pub(crate) struct Server {
+    engine: Engine,
+    regions: HashMap<String, Arc<memory::Provided>>,
+    grants: Vec<Grant>,
+    peers: Vec<Peer>,
+    remotes: Vec<RemoteRegion>,
+    transfers: Vec<Option<Pending<Receipt>>>,
+    executor: Option<Arc<Executor>>,
+    batches: Vec<Option<batches::Batch>>,
+}
+
+/// Builds an engine with the settings on standard input, and obeys commands until that ends.
+pub fn serve() -> io::Result<()> {
+    process::prepare()?;
+    let first = frame::receive(stdin())?;
+    let (_, settings): (&str, Settings) = frame::decode(&first);
+    let engine = build(settings);
+    let address = engine.as_ref().map(|engine| engine.address().to_string());
+    frame::send(stdout(), &frame::encode(&address))?;
+    let Ok(engine) = engine else { return Ok(()) };
+
+    let (regions, grants, peers, remotes, transfers, executor, batches) = Default::default();
+    let mut server =
+        Server { engine, regions, grants, peers, remotes, transfers, executor, batches };
+    while let Ok(command) = frame::receive(stdin()) {
+        frame::send(stdout(), &server.obey(&command))?;
+    }
+    Ok(())
+}
+
+fn build(settings: Settings) -> Result<Engine> {
+    fn set<T>(
+        builder: EngineBuilder,
+        setter: fn(EngineBuilder, T) -> EngineBuilder,
+        value: Option<T>,
+    ) -> EngineBuilder {
+        value.into_iter().fold(builder, setter)
+    }
+
+    let caller_path = match settings.caller_path {
+        Some(Path::CrossMemory) => CallerPath::CrossMemory,
+        Some(Path::Ring) => CallerPath::Ring,
+        _ => CallerPath::Auto,
+    };
+    let mut builder = Engine::builder().transport(settings.transport).caller_path(caller_path);
+    builder = set(builder, EngineBuilder::listen, settings.listen);
+    builder = set(builder, EngineBuilder::advertise, settings.advertise);
+    builder = set(builder, EngineBuilder::secret, settings.secret.map(Secret::new).transpose()?);
+    builder = set(builder, EngineBuilder::threads, settings.threads);
+    builder = set(builder, EngineBuilder::tcp_streams, settings.tcp_streams);
+    set(builder, EngineBuilder::peer_timeout, settings.peer_timeout).build()
+}
+
+/// Stores `value`, and gives its index.
+fn keep<T>(table: &mut Vec<T>, value: T) -> usize {
+    table.push(value);
+    table.len() - 1
+}

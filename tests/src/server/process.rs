@@ -1,0 +1,60 @@
+//! Commands about the process rather than its engine.
+
+use std::time::Duration;
+use std::{io, iter, panic, process};
+
+use rustix::io::Errno;
+use rustix::process::{self as sys, DumpableBehavior, PTracer, Resource, Rlimit, Signal};
+use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
+use rustix::time::{ClockId, clock_gettime};
+use xlane_device::host::read_process;
+
+use super::Server;
+
+/// Call before any thread is started.
+pub(super) fn prepare() -> io::Result<()> {
+    // A panic on one of the engine's own threads must fail the test too.
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        process::exit(101);
+    }));
+
+    // Even under root, the kernel then judges `process_vm_readv` as for any user.
+    let mut sets = capabilities(None)?;
+    sets.effective.remove(CapabilitySet::SYS_PTRACE);
+    sets.permitted.remove(CapabilitySet::SYS_PTRACE);
+    set_capabilities(None, sets)?;
+    if let Some(test) = sys::getppid() {
+        // Has Yama admit the test's other nodes. It fails where there is no Yama.
+        let _ = sys::set_ptracer(PTracer::ProcessID(test));
+    }
+
+    // A frozen node cannot see its input end.
+    Ok(sys::set_parent_process_death_signal(Some(Signal::KILL))?)
+}
+
+impl Server {
+    pub(crate) fn cpu_time(&self) -> Duration {
+        clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap()
+    }
+
+    pub(crate) fn may_read(&self, pid: u32) -> Result<(), String> {
+        // Permission is checked first, so a bad address shows that it was given.
+        match read_process(pid, iter::once(0..1), &[(&mut [0][..]).into()]) {
+            Err(cause) if Errno::from_io_error(&cause) != Some(Errno::FAULT) => {
+                Err(cause.to_string())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn forbid_reading(&self) {
+        sys::set_dumpable_behavior(DumpableBehavior::NotDumpable).unwrap();
+    }
+
+    pub(crate) fn limit_descriptors(&self, most: u64) -> bool {
+        let limit = Rlimit { current: Some(most), ..sys::getrlimit(Resource::Nofile) };
+        sys::setrlimit(Resource::Nofile, limit).is_ok()
+    }
+}

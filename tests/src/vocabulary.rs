@@ -1,0 +1,121 @@
+//! The plain data that passes between a test and its nodes.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use hixl_exec::{Error, Path, Priority, Rank, Transport};
+use serde::{Deserialize, Serialize};
+
+/// The region that a node fills and checks.
+pub const KV: &str = "kv";
+
+/// How a node builds its engine. `None` leaves the engine's own default.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each is the builder's setting of the same name")]
+pub struct Settings {
+    pub listen: Option<String>,
+    pub advertise: Option<String>,
+    pub secret: Option<String>,
+    pub transport: Transport,
+    pub caller_path: Option<Path>,
+    pub threads: Option<usize>,
+    pub tcp_streams: Option<usize>,
+    pub peer_timeout: Option<Duration>,
+}
+
+/// Where a region's memory comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Backing {
+    /// The engine allocates it.
+    Pool,
+    /// A zeroed `Vec`, whose pages cost nothing until they are written.
+    Buffer,
+    /// The caller's memory on huge pages, which are the quickest to fault in.
+    HugePages,
+    /// A pool whose pages cost nothing until they are used.
+    SparsePool,
+    /// The same, but as the caller's memory, and so larger than a `Vec` can be.
+    SparseMapping,
+}
+
+/// Which end makes a transfer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Op {
+    /// The destination does.
+    Read,
+    /// The source does.
+    Write,
+}
+
+/// A piece, told by its direction, so that one list serves a read and a write alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    /// The offset in the source.
+    pub from: u64,
+    /// The offset in the destination.
+    pub to: u64,
+    /// The number of bytes.
+    pub len: u64,
+}
+
+impl Run {
+    /// The same `range` at both ends.
+    pub const fn over(range: Range<u64>) -> Self {
+        Self { from: range.start, to: range.start, len: range.end - range.start }
+    }
+}
+
+/// A node's handle on a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PeerId(pub(crate) usize);
+
+/// A node's handle on another's region or grant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RemoteId(pub(crate) usize);
+
+/// A node's handle on a transfer or a batch that it has started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PendingId(pub(crate) usize);
+
+/// A read or a write.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "these are the arguments of `Peer::read` and `Peer::write`")]
+pub struct Transfer {
+    pub op: Op,
+    pub peer: PeerId,
+    pub local: String,
+    pub remote: RemoteId,
+    pub runs: Vec<Run>,
+    pub timeout: Duration,
+    pub priority: Priority,
+    pub notification: Option<Vec<u8>>,
+}
+
+/// A [`hixl_exec::Receipt`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the fields are the original's")]
+pub struct Receipt {
+    pub bytes: u64,
+    pub pieces: u64,
+    pub path: Path,
+}
+
+/// A [`hixl_exec::Task`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the fields are the original's")]
+pub struct Task {
+    pub key: String,
+    pub rank: Rank,
+    pub runs: Vec<Run>,
+    pub timeout: Duration,
+}
+
+/// A [`hixl_exec::TaskError`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the fields are the original's")]
+pub struct TaskError {
+    pub key: String,
+    pub rank: Rank,
+    pub endpoint: Option<String>,
+    pub error: Error,
+}

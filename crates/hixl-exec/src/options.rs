@@ -4,10 +4,8 @@ use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use xlane_core::{CopyRange, Priority};
+use xlane_core::Priority;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
-
-use crate::stats::Flow;
 
 /// One run of bytes in a transfer. A slice of them is laid out as rows of three `u64`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -19,15 +17,6 @@ pub struct Piece {
     pub remote: u64,
     /// The number of bytes, which may be zero.
     pub len: u64,
-}
-
-impl Piece {
-    #[inline]
-    pub(crate) fn directed(self, flow: Flow) -> CopyRange {
-        let Self { local, remote, len } = self;
-        let (src, dst) = flow.source_first(local, remote);
-        CopyRange { src, dst, len }
-    }
 }
 
 bitflags::bitflags! {

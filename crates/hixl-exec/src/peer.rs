@@ -7,8 +7,7 @@ use xlane_net::Address;
 
 use crate::link::{Keeper, Link, hung_up};
 use crate::pending::{Pending, TimeLimit};
-use crate::stats::Flow;
-use crate::transfer::{self, Call};
+use crate::transfer::{self, Call, Op};
 use crate::wire::{Frame, Offer};
 use crate::{Options, Piece, Receipt, Region, RemoteRegion, Stats, Transport};
 
@@ -91,7 +90,7 @@ impl Peer {
         pieces: &[Piece],
         options: impl Into<Options>,
     ) -> Result<Receipt> {
-        transfer::run(&self.link, Call::new(Flow::Read, local, remote, pieces, options.into()))
+        transfer::run(&self.link, Call::new(Op::Read, local, remote, pieces, options.into()))
     }
 
     /// Copies `pieces` from `local` into `remote`, and waits until they have arrived.
@@ -106,7 +105,7 @@ impl Peer {
         pieces: &[Piece],
         options: impl Into<Options>,
     ) -> Result<Receipt> {
-        transfer::run(&self.link, Call::new(Flow::Written, local, remote, pieces, options.into()))
+        transfer::run(&self.link, Call::new(Op::Write, local, remote, pieces, options.into()))
     }
 
     /// Starts a [`read`](Self::read). It waits only if the link has
@@ -118,7 +117,7 @@ impl Peer {
         pieces: &[Piece],
         options: impl Into<Options>,
     ) -> Result<Pending<Receipt>> {
-        transfer::start(&self.link, Call::new(Flow::Read, local, remote, pieces, options.into()))
+        transfer::start(&self.link, Call::new(Op::Read, local, remote, pieces, options.into()))
     }
 
     /// Starts a [`write`](Self::write), waiting as [`start_read`](Self::start_read) does. Leave
@@ -130,7 +129,7 @@ impl Peer {
         pieces: &[Piece],
         options: impl Into<Options>,
     ) -> Result<Pending<Receipt>> {
-        transfer::start(&self.link, Call::new(Flow::Written, local, remote, pieces, options.into()))
+        transfer::start(&self.link, Call::new(Op::Write, local, remote, pieces, options.into()))
     }
 
     /// Gives the peer a notification, and waits until it has arrived.

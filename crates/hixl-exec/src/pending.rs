@@ -116,14 +116,6 @@ impl<T> Pending<T> {
         self.0 = State::Settled(None);
     }
 
-    /// Like `wait`, for a caller that has done its spinning.
-    pub(crate) fn wait_asleep(mut self) -> Result<T> {
-        if let State::Running { link, .. } = &mut self.0 {
-            *link = None;
-        }
-        self.wait()
-    }
-
     fn take(&mut self) -> Result<T> {
         let result = match std::mem::replace(&mut self.0, State::Settled(None)) {
             State::Settled(result) => result,

@@ -54,7 +54,7 @@ impl Plan {
         src: &Bounds,
         dst: &Bounds,
     ) -> Result<()> {
-        // Copying first and merging in place is three times as fast as pushing one at a time.
+        // Copying first and merging in place keeps the vector out of the loop.
         let first = self.ranges.len();
         self.ranges.extend(ranges);
         let (list, mut kept, mut bytes) = (&mut self.ranges[..], first, self.bytes);

@@ -5,6 +5,7 @@ use crate::Path;
 use crate::link::Link;
 use crate::memory::Registry;
 
+const FLOWS: usize = Flow::Copied as usize + 1;
 const PATHS: usize = Path::Tcp as usize + 1;
 
 /// Counts since an engine started, or since one link was made.
@@ -23,6 +24,8 @@ pub struct Stats {
     pub bytes_written: u64,
     /// Bytes that peers' writes left here. Their reads are not counted, as most go unseen.
     pub bytes_received: u64,
+    /// Bytes copied between the engine's own regions.
+    pub bytes_copied: u64,
     /// Notifications that arrived, read or not.
     pub notifications: u64,
     /// Messages sent on any channel.
@@ -41,7 +44,7 @@ pub struct Stats {
 }
 
 impl Stats {
-    /// How many of the bytes read, written and received went by `path`.
+    /// How many of the bytes read, written, received and copied went by `path`.
     pub fn bytes_by(&self, path: Path) -> u64 {
         self.by_path[path as usize]
     }
@@ -53,14 +56,7 @@ pub(crate) enum Flow {
     Read,
     Written,
     Received,
-}
-
-impl Flow {
-    /// Orders the two ends of a transfer as source and destination.
-    #[inline]
-    pub(crate) fn source_first<T>(self, local: T, remote: T) -> (T, T) {
-        if let Self::Written = self { (local, remote) } else { (remote, local) }
-    }
+    Copied,
 }
 
 #[derive(Clone, Copy)]
@@ -74,8 +70,8 @@ pub(crate) enum Event {
 
 #[derive(Default)]
 pub(crate) struct Counters {
-    transfers: [AtomicU64; 3],
-    bytes: [[AtomicU64; PATHS]; 3],
+    transfers: [AtomicU64; FLOWS],
+    bytes: [[AtomicU64; PATHS]; FLOWS],
     failures: AtomicU64,
     notifications: AtomicU64,
     messages_sent: AtomicU64,
@@ -109,6 +105,7 @@ impl Counters {
             bytes_read: bytes(Flow::Read),
             bytes_written: bytes(Flow::Written),
             bytes_received: bytes(Flow::Received),
+            bytes_copied: bytes(Flow::Copied),
             notifications: get(&self.notifications),
             messages_sent: get(&self.messages_sent),
             messages_received: get(&self.messages_received),

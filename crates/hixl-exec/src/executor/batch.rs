@@ -8,7 +8,7 @@ use xlane_core::{Error, ErrorKind, Rank};
 
 use super::ranks::Ranks;
 use crate::memory::Node;
-use crate::stats::Flow;
+use crate::transfer::Op;
 use crate::{Piece, Region};
 
 /// The pieces of one key, which lives in the pool of one rank.
@@ -78,7 +78,7 @@ impl From<TaskError> for Error {
 }
 
 pub(super) struct Batch {
-    flow: Flow,
+    op: Op,
     local: Arc<Node>,
     pub(super) tasks: Vec<Task>,
     /// The caller's, so that what the workers trace appears under it.
@@ -94,7 +94,7 @@ struct Progress {
 
 impl Batch {
     pub(super) fn check(
-        flow: Flow,
+        op: Op,
         local: &Region,
         tasks: Vec<Task>,
         ranks: &Ranks,
@@ -105,17 +105,17 @@ impl Batch {
         let progress =
             Mutex::new(Progress { unended: tasks.len(), result: Ok(Summary::default()) });
         let (local, span) = (local.node.clone(), tracing::Span::current());
-        Ok(Arc::new(Self { flow, local, tasks, span, progress, changed: Condvar::new() }))
+        Ok(Arc::new(Self { op, local, tasks, span, progress, changed: Condvar::new() }))
     }
 
     /// Runs one task, unless another has failed.
     pub(super) fn run(&self, index: usize, ranks: &Ranks) {
-        let (task, flow) = (&self.tasks[index], self.flow);
+        let (task, op) = (&self.tasks[index], self.op);
         let still_wanted = self.progress.lock().result.is_ok();
         let result = still_wanted.then(|| {
-            let span = tracing::debug_span!(parent: &self.span, "task", key = task.key, rank = task.rank.0, ?flow);
+            let span = tracing::debug_span!(parent: &self.span, "task", key = task.key, rank = task.rank.0, ?op);
             let (_entered, started) = (span.enter(), Instant::now());
-            let result = ranks.transfer(flow, &self.local, task);
+            let result = ranks.transfer(op, &self.local, task);
             match &result {
                 Ok(done) => tracing::debug!(bytes = done.bytes, path = %done.path, took = ?started.elapsed(), "done"),
                 Err(why) => tracing::warn!(took = ?started.elapsed(), "failed: {why}"),

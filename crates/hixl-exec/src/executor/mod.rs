@@ -18,7 +18,7 @@ use self::batch::Batch;
 use self::ranks::Ranks;
 use self::schedule::Schedule;
 use crate::engine::check_count;
-use crate::stats::Flow;
+use crate::transfer::Op;
 use crate::{Engine, Options, Region};
 
 /// Reads and writes keys that are spread over the pools of a job's ranks.
@@ -131,13 +131,13 @@ impl Executor {
     /// The whole batch is checked before any of it starts. After that, the first error cancels
     /// the tasks that have not started, and is returned once those that had have ended.
     pub fn read(&self, local: &Region, tasks: Vec<Task>) -> Result<Summary, TaskError> {
-        self.run(Flow::Read, local, tasks)
+        self.run(Op::Read, local, tasks)
     }
 
     /// Copies each task's pieces from `local` into its rank's pool, and fails as
     /// [`read`](Self::read) does.
     pub fn write(&self, local: &Region, tasks: Vec<Task>) -> Result<Summary, TaskError> {
-        self.run(Flow::Written, local, tasks)
+        self.run(Op::Write, local, tasks)
     }
 
     /// Accepts whatever pool `rank` has when it is next used.
@@ -145,8 +145,8 @@ impl Executor {
         self.ranks.refresh(rank)
     }
 
-    fn run(&self, flow: Flow, local: &Region, tasks: Vec<Task>) -> Result<Summary, TaskError> {
-        let batch = Batch::check(flow, local, tasks, &self.ranks)?;
+    fn run(&self, op: Op, local: &Region, tasks: Vec<Task>) -> Result<Summary, TaskError> {
+        let batch = Batch::check(op, local, tasks, &self.ranks)?;
         self.schedule.submit(&batch);
         batch.wait(|| self.schedule.cancel(&batch))
     }

@@ -10,8 +10,7 @@ use super::Task;
 use crate::memory::{Bounds, Node};
 use crate::pending::TimeLimit;
 use crate::plan::check_range;
-use crate::stats::Flow;
-use crate::transfer::{self, Call};
+use crate::transfer::{self, Call, Op};
 use crate::wire::Offer;
 use crate::{Engine, Options, Peer, Receipt, Region, RemoteRegion};
 
@@ -87,19 +86,18 @@ impl Ranks {
         })
     }
 
-    pub(super) fn transfer(&self, flow: Flow, local: &Arc<Node>, task: &Task) -> Result<Receipt> {
+    pub(super) fn transfer(&self, op: Op, local: &Arc<Node>, task: &Task) -> Result<Receipt> {
         let limit = TimeLimit::start(task.timeout.unwrap_or(self.options.timeout));
         let (route, pieces) = (self.route(task.rank, limit)?, &task.pieces[..]);
         let (priority, notification) = (self.options.priority, None);
         match route {
             Route::Remote(peer, pool) => {
-                let call =
-                    Call { flow, local, remote: &pool, pieces, priority, notification, limit };
+                let call = Call { op, local, remote: &pool, pieces, priority, notification, limit };
                 transfer::run(&peer.link, call)
             }
             Route::Local(pool) => {
-                let (src, dst) = flow.source_first(local, &pool);
-                let ranges = pieces.iter().map(|piece| piece.directed(flow));
+                let (src, dst) = op.source_first(local, &pool);
+                let ranges = op.ranges(pieces);
                 transfer::copy(self.engine.core(), src, dst, ranges, priority, limit)
             }
         }

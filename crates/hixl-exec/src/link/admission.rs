@@ -6,10 +6,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use xlane_core::{Error, ErrorKind, Priority, Result};
 
 use super::Link;
-use crate::Access;
 use crate::memory::{Bounds, Node};
 use crate::plan::Plan;
-use crate::transfer::{self, Spec};
+use crate::transfer::{self, Op, Spec};
 use crate::wire::{Head, RequestId, Source, decode_ranges, violation};
 
 /// Locked while a request is admitted and started, so that whoever stops one cannot miss it.
@@ -44,9 +43,9 @@ impl Link {
         let mut admission = self.admission.lock();
         let Head { id, priority, key, pieces, ranges } = head;
         self.peers_own(id)?;
-        let needs = if let Wanted::Read { .. } = wanted { Access::READ } else { Access::WRITE };
+        let op = if let Wanted::Read { .. } = wanted { Op::Read } else { Op::Write };
         let checked = self.core.registry.keyed(key).and_then(|node| {
-            transfer::check_access(node.access, needs, &node.bounds)?;
+            op.check_allowed(node.access, &node.bounds)?;
             Ok((node, Plan::with_room(pieces.into())?))
         });
         match checked {

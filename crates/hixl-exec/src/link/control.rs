@@ -176,7 +176,8 @@ impl Link {
         }
     }
 
-    /// Tells the peer that this thread is polling, until the result is dropped.
+    /// Tells the peer that this thread is polling, until the result is dropped. Nobody else
+    /// is woken for the link meanwhile, so the thread must not wait for anything.
     pub(crate) fn attend(self: &Arc<Self>) -> Attending<'_> {
         Attending { link: self, pipe: self.control.upgrade().inspect(|pipe| pipe.attend(true)) }
     }

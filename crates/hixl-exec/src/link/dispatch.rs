@@ -19,7 +19,7 @@ impl Link {
         let (registry, mail) = (&self.core.registry, &self.core.mail);
         match frame {
             Frame::Heartbeat => {}
-            Frame::Goodbye => return Err(Error::new(ErrorKind::Disconnected, "the peer hung up")),
+            Frame::Goodbye => return Err(peer_hung_up()),
 
             Frame::Lookup { id, name } => self.offer(id, registry.named(name)),
             Frame::Redeem { id, key } => self.offer(id, registry.keyed(key)),
@@ -73,7 +73,10 @@ impl Link {
     }
 
     fn answered(&self, id: RequestId, verdict: Result<Path>) {
-        match (self.request(id), verdict) {
+        // The peer's own words for this would read as if they were about our end.
+        let reword =
+            |why: Error| if why.kind() == ErrorKind::Disconnected { peer_hung_up() } else { why };
+        match (self.request(id), verdict.map_err(reword)) {
             (Some(Request::Push(push)), verdict) => push.decided(verdict),
             (Some(Request::Notice(notice)), verdict) => notice.settle(verdict.map(drop)),
             (Some(Request::Fetch(job)), Err(refusal)) => job.stop(refusal),
@@ -81,4 +84,8 @@ impl Link {
         }
         self.core.doubts.resolve(self.id, id);
     }
+}
+
+fn peer_hung_up() -> Error {
+    Error::new(ErrorKind::Disconnected, "the peer hung up")
 }

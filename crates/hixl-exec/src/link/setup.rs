@@ -11,7 +11,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::net::sockopt::set_socket_send_buffer_size;
+use rustix::net::sockopt::{set_socket_send_buffer_size, set_tcp_congestion};
 use xlane_core::{Deadline, Error, ErrorKind, Result, limits};
 use xlane_device::host::HostMemory;
 use xlane_net::{Address, Connection, descriptors};
@@ -28,9 +28,10 @@ use crate::{Peer, Transport, transfer};
 
 /// How long a dialler that has proved the secret gets to finish the link.
 const ACCEPT_TIMEOUT: Duration = Duration::from_secs(30);
-/// Between processes on one host, a small buffer keeps the bytes in flight inside the cache.
-/// Across a network the kernel's own tuning is left to find the path's bandwidth.
-const LOOPBACK_SEND_BUFFER: usize = 256 << 10;
+/// On the control pipe, this bounds how much of a piece list an urgent request can be behind. On
+/// loopback, it keeps the bytes in flight inside the cache. Lanes that cross a network are left
+/// to the kernel's own tuning.
+const SMALL_SEND_BUFFER: usize = 256 << 10;
 
 type Pipes = (Pipe, Vec<[Pipe; 2]>, Option<Neighbour>);
 
@@ -45,9 +46,13 @@ pub(crate) fn local_socket_name(life: Life) -> String {
 pub(crate) fn dial(core: &Arc<Core>, address: &Address, limit: TimeLimit) -> Result<Peer> {
     let setup = Setup { core, deadline: limit.deadline };
     core.has_room()?;
-    let connection = Connection::dial(address, &core.secret, limit.deadline)?;
+    let patience = |why: Error| match why.kind() {
+        ErrorKind::Timeout => why.context(limit.error()),
+        _ => why,
+    };
+    let connection = Connection::dial(address, &core.secret, limit.deadline).map_err(patience)?;
     let link = || {
-        let link = setup.dial(connection)?.start(core)?;
+        let link = setup.dial(connection).map_err(patience)?.start(core)?;
         let _keeper = link.keep();
         // The peer's end exists, and can be fenced, only once this is answered.
         transfer::notify(&link, None, limit)?.wait().map_err(|why| match why.kind() {
@@ -234,10 +239,13 @@ impl Setup<'_> {
 
 fn tcp_pipes(control: Connection, streams: Vec<Connection>) -> Pipes {
     let loopback = control.peer_addr().is_some_and(|peer| peer.ip().to_canonical().is_loopback());
+    // Only speed depends on these options, so a refusal is ignored.
+    let _ = set_socket_send_buffer_size(&control, SMALL_SEND_BUFFER);
     let pipe = |connection: Connection| {
         if loopback {
-            // Only speed depends on this.
-            let _ = set_socket_send_buffer_size(&connection, LOOPBACK_SEND_BUFFER);
+            let _ = set_socket_send_buffer_size(&connection, SMALL_SEND_BUFFER);
+            // There is no congestion here, so pacing would be pure cost.
+            let _ = set_tcp_congestion(&connection, "reno");
         }
         Pipe::tcp(connection.into())
     };

@@ -20,8 +20,8 @@ const KEPT: Duration = Duration::from_millis(1);
 /// After that, offers stop for this many times as long, which bounds what they can cost.
 const GRUDGE: u32 = 20;
 /// How many offers in a row must be taken before it is worth finding another core.
-const CROWDED: u32 = 16;
-const MOVE_EVERY: Duration = Duration::from_millis(10);
+const CROWDED: u32 = 3;
+const MOVE_EVERY: Duration = Duration::from_millis(1);
 
 thread_local! {
     static TAKEN_IN_A_ROW: Cell<u32> = const { Cell::new(0) };
@@ -74,18 +74,30 @@ impl Pacer {
     }
 }
 
-/// Moves this thread to another core if it keeps taking turns on its own. Two threads that yield
-/// to each other never sleep, so the scheduler can leave them together beside an idle core.
-pub(super) fn leave_crowded_core(now: Instant) {
-    if TAKEN_IN_A_ROW.get() < CROWDED || NO_MOVE_BEFORE.get().is_some_and(|then| now < then) {
+/// Moves this thread to another core if it keeps taking turns on its own while one is free. Threads
+/// that yield to each other never sleep, so the scheduler can leave them together for a long time.
+pub(super) fn leave_crowded_core() {
+    if TAKEN_IN_A_ROW.get() < CROWDED {
+        return;
+    }
+    // The other thread is thinking the same, and only one of the two should go.
+    let (now, heads) = (Instant::now(), fastrand::u8(..4) == 0);
+    if !heads || NO_MOVE_BEFORE.get().is_some_and(|then| now < then) {
         return;
     }
     NO_MOVE_BEFORE.set(Some(now + MOVE_EVERY));
-    let Ok(allowed) = sched_getaffinity(None) else { return };
-    let (mut others, here) = (allowed, sched_getcpu());
-    if here < CpuSet::MAX_CPU {
+    let (Ok(allowed), here) = (sched_getaffinity(None), sched_getcpu()) else { return };
+    if here < CpuSet::MAX_CPU && runnable_threads().is_some_and(|count| count <= allowed.count()) {
+        let mut others = allowed;
         others.unset(here);
-        // This fails if there is no other core, and then there is nothing to undo.
+        // If this fails, there is nothing to undo.
         let _ = sched_setaffinity(None, &others).and_then(|()| sched_setaffinity(None, &allowed));
+        TAKEN_IN_A_ROW.set(0);
     }
+}
+
+/// How many threads on the whole host want a core right now.
+fn runnable_threads() -> Option<u32> {
+    let load = std::fs::read_to_string("/proc/loadavg").ok()?;
+    load.split(' ').nth(3)?.split_once('/')?.0.parse().ok()
 }

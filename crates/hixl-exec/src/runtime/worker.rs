@@ -219,10 +219,10 @@ fn run(shared: &Shared, mut poll: Poll) {
         let now = Instant::now();
         match tasks.step(now) {
             Some(finished) => pacer.worked(now, finished),
-            None if tasks.polled.is_empty() => {}
-            None if pacer.idle(now) => leave_crowded_core(now),
+            None if tasks.polled.is_empty() || pacer.idle(now) => {}
             None => tasks.polled.iter_mut().for_each(|polled| polled.until = now),
         }
+        leave_crowded_core();
 
         // The only failure is an interruption, after which there are simply no events.
         if tasks.polled.is_empty() {

@@ -12,6 +12,7 @@ use crate::memory::Node;
 use crate::outcome::Outcome;
 use crate::pending::{Pending, TimeLimit};
 use crate::plan::Plan;
+use crate::stats::{Event, Flow};
 
 pub(crate) fn copy(
     core: &Core,
@@ -25,7 +26,12 @@ pub(crate) fn copy(
     let plan = Plan::new(ranges, &src.bounds, &dst.bounds)?;
     check_apart(src, dst, &plan)?;
     let spec = Spec { id: 0, priority, node: dst.clone(), plan };
-    let source = Direct::Local(src.clone());
+    let receipt = run(core, spec, Direct::Local(src.clone()), limit)?;
+    core.counters.record(Event::Moved(Flow::Copied, receipt.path, receipt.bytes));
+    Ok(receipt)
+}
+
+fn run(core: &Core, spec: Spec, source: Direct, limit: TimeLimit) -> Result<Receipt> {
     if let Some(copied) = fetch::try_now(&spec, Some(&source), BLOCKING_BYTES) {
         return copied.map(|path| spec.plan.receipt(path));
     }

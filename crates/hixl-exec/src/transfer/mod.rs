@@ -8,6 +8,7 @@ mod fetch;
 mod job;
 mod local;
 mod notice;
+mod op;
 mod read;
 mod serve;
 mod write;
@@ -18,18 +19,19 @@ pub(crate) use direct::DirectJob;
 pub(crate) use job::{Job, Spec};
 pub(crate) use local::copy;
 pub(crate) use notice::{Notice, notify};
+pub(crate) use op::Op;
 pub(crate) use serve::{answer, serve_read, serve_write};
 pub(crate) use write::Push;
 use xlane_core::{Error, ErrorKind, Priority, Result};
 
 use crate::link::{Link, Permit};
-use crate::memory::{Bounds, Node};
+use crate::memory::Node;
 use crate::outcome::Outcome;
 use crate::pending::{Pending, TimeLimit};
 use crate::plan::Plan;
 use crate::stats::{Event, Flow};
 use crate::wire::{Offer, Queue};
-use crate::{Access, Options, Piece, Receipt, Region, RemoteRegion};
+use crate::{Options, Piece, Receipt, Region, RemoteRegion};
 
 /// The most that a thread which must stay quick copies itself, rather than wake the movers.
 const QUICK_BYTES: u64 = 64 << 10;
@@ -42,7 +44,7 @@ const INLINE_PENDING: u64 = 8;
 
 /// A transfer as its caller gave it.
 pub(crate) struct Call<'a> {
-    pub(crate) flow: Flow,
+    pub(crate) op: Op,
     pub(crate) local: &'a Arc<Node>,
     pub(crate) remote: &'a RemoteRegion,
     pub(crate) pieces: &'a [Piece],
@@ -53,7 +55,7 @@ pub(crate) struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub(crate) fn new(
-        flow: Flow,
+        op: Op,
         local: &'a Region,
         remote: &'a RemoteRegion,
         pieces: &'a [Piece],
@@ -61,7 +63,7 @@ impl<'a> Call<'a> {
     ) -> Self {
         let Options { timeout, priority, notification } = options;
         let (local, limit) = (&local.node, TimeLimit::start(timeout));
-        Self { flow, local, remote, pieces, priority, notification, limit }
+        Self { op, local, remote, pieces, priority, notification, limit }
     }
 }
 
@@ -76,41 +78,32 @@ struct Checked<'a> {
 
 /// Starts a transfer that nobody need wait for.
 pub(crate) fn start(link: &Arc<Link>, call: Call<'_>) -> Result<Pending<Receipt>> {
-    submit(link, call, QUICK_BYTES).map(|transfer| transfer.timed_by(&link.core.runtime.timers))
+    submit(link, call, false).map(|transfer| transfer.timed_by(&link.core.runtime.timers))
 }
 
 /// Runs a transfer to its end.
 pub(crate) fn run(link: &Arc<Link>, call: Call<'_>) -> Result<Receipt> {
-    if let Flow::Read = call.flow {
-        return submit(link, call, BLOCKING_BYTES)?.wait();
-    }
-    // From before the request, so that even the quickest answer finds this thread polling.
-    let attending = link.attend();
-    let write = submit(link, call, BLOCKING_BYTES)?;
-    attending.poll_until(|| write.is_finished());
-    write.wait_asleep()
+    submit(link, call, true)?.wait()
 }
 
-/// The calling thread copies up to `own_bytes` of a read itself.
-fn submit(link: &Arc<Link>, call: Call<'_>, own_bytes: u64) -> Result<Pending<Receipt>> {
-    let flow = call.flow;
-    let submitted = check(link, call).and_then(|checked| match flow {
-        Flow::Read => read::start(checked, own_bytes),
-        _ => write::start(checked),
+fn submit(link: &Arc<Link>, call: Call<'_>, blocking: bool) -> Result<Pending<Receipt>> {
+    let op = call.op;
+    let submitted = check(link, call).and_then(|checked| match op {
+        Op::Read => read::start(checked, if blocking { BLOCKING_BYTES } else { QUICK_BYTES }),
+        Op::Write => write::start(checked, blocking),
     });
-    submitted.map_err(|why| failed(link, flow, why))
+    submitted.map_err(|why| failed(link, op, why))
 }
 
 fn check<'a>(link: &'a Arc<Link>, call: Call<'a>) -> Result<Checked<'a>> {
-    let Call { flow, local, remote, pieces, priority, notification, limit } = call;
+    let Call { op, local, remote, pieces, priority, notification, limit } = call;
     let remote = &*remote.offer;
     link.core.check_owns(local)?;
     link.check()?;
     check_life(link, remote)?;
-    let needs = if let Flow::Read = flow { Access::READ } else { Access::WRITE };
-    check_access(remote.access, needs, &remote.bounds)?;
-    let (src, dst) = flow.source_first(&local.bounds, &remote.bounds);
-    let plan = Plan::new(pieces.iter().map(|piece| piece.directed(flow)), src, dst)?;
+    op.check_allowed(remote.access, &remote.bounds)?;
+    let (src, dst) = op.source_first(&local.bounds, &remote.bounds);
+    let plan = Plan::new(op.ranges(pieces), src, dst)?;
 
     let reserve = |payload: Vec<u8>| {
         link.reserve(Queue::Notifications, &payload, limit.deadline).map(|room| (payload, room))
@@ -131,21 +124,12 @@ pub(crate) fn check_life(link: &Link, offer: &Offer) -> Result<()> {
     Err(Error::new(ErrorKind::Stale, message))
 }
 
-pub(crate) fn check_access(allowed: Access, needed: Access, of: &Bounds) -> Result<()> {
-    if allowed.contains(needed) {
-        return Ok(());
-    }
-    let verb = if needed == Access::READ { "read" } else { "write" };
-    let message = format_args!("the owner of {} does not let peers {verb} it", of.label);
-    Err(Error::new(ErrorKind::PermissionDenied, message))
-}
-
 /// The outcome of a transfer of ours, which holds its place on the link until it is finished.
-fn outcome_of(link: &Arc<Link>, flow: Flow, limit: TimeLimit) -> Result<Arc<Outcome<Receipt>>> {
+fn outcome_of(link: &Arc<Link>, op: Op, limit: TimeLimit) -> Result<Arc<Outcome<Receipt>>> {
     let (room, theirs) = (link.reserve_transfer(limit.deadline)?, link.clone());
     let outcome = Outcome::observed(move |result| {
         drop(room);
-        result.map(|receipt| done(&theirs, flow, receipt)).map_err(|why| failed(&theirs, flow, why))
+        result.map(|receipt| done(&theirs, op, receipt)).map_err(|why| failed(&theirs, op, why))
     });
     if let Some(keeper) = link.keeper() {
         outcome.hold(keeper);
@@ -153,14 +137,15 @@ fn outcome_of(link: &Arc<Link>, flow: Flow, limit: TimeLimit) -> Result<Arc<Outc
     Ok(outcome)
 }
 
-fn done(link: &Link, flow: Flow, receipt: Receipt) -> Receipt {
+fn done(link: &Link, op: Op, receipt: Receipt) -> Receipt {
+    let flow = if op == Op::Read { Flow::Read } else { Flow::Written };
     link.record(Event::Moved(flow, receipt.path, receipt.bytes));
     receipt
 }
 
-fn failed(link: &Link, flow: Flow, why: Error) -> Error {
+fn failed(link: &Link, op: Op, why: Error) -> Error {
     link.record(Event::Failed);
-    let what = if let Flow::Read = flow { "read from" } else { "write to" };
+    let what = if op == Op::Read { "read from" } else { "write to" };
     why.context(format_args!("{what} {}", link.peer.address))
 }
 

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use xlane_core::Result;
 
 use super::direct::Direct;
-use super::{Checked, Job, Notice, done, fetch, goes_inline, outcome_of};
+use super::{Checked, Job, Notice, Op, done, fetch, goes_inline, outcome_of};
 use crate::Receipt;
 use crate::link::{Link, Permit};
 use crate::outcome::Outcome;
 use crate::pending::Pending;
-use crate::stats::Flow;
 use crate::wire::Frame;
 
+/// The calling thread copies the read itself if it has at most `own_bytes`.
 pub(super) fn start(read: Checked<'_>, own_bytes: u64) -> Result<Pending<Receipt>> {
     let Checked { link, spec, remote, notification, limit } = read;
     let key = remote.key;
@@ -21,10 +21,10 @@ pub(super) fn start(read: Checked<'_>, own_bytes: u64) -> Result<Pending<Receipt
     let copied = fetch::try_now(&spec, source.as_ref(), own_bytes).transpose()?;
     let receipt = copied.map(|path| spec.plan.receipt(path));
     if let (Some(receipt), None) = (receipt, &notification) {
-        return Ok(Pending::settled(Ok(done(link, Flow::Read, receipt))));
+        return Ok(Pending::settled(Ok(done(link, Op::Read, receipt))));
     }
 
-    let outcome = outcome_of(link, Flow::Read, limit)?;
+    let outcome = outcome_of(link, Op::Read, limit)?;
     if let Some(receipt) = receipt {
         arrived(link, &outcome, receipt, notification);
     } else {

@@ -7,12 +7,11 @@ use parking_lot::Mutex;
 use xlane_core::{Deadline, Error, ErrorKind, Result};
 
 use super::job::pack;
-use super::{Checked, Job, goes_inline, outcome_of, unconfirmed};
+use super::{Checked, Job, Op, goes_inline, outcome_of, unconfirmed};
 use crate::link::{Link, Permit, Request};
 use crate::memory::Word;
 use crate::outcome::{Outcome, Stop};
 use crate::pending::Pending;
-use crate::stats::Flow;
 use crate::wire::{Frame, Source};
 use crate::{CallerPath, Path, Receipt, Transport};
 
@@ -36,7 +35,7 @@ enum Stage {
     Decided,
 }
 
-pub(super) fn start(write: Checked<'_>) -> Result<Pending<Receipt>> {
+pub(super) fn start(write: Checked<'_>, blocking: bool) -> Result<Pending<Receipt>> {
     let Checked { link, spec, remote, notification, limit } = write;
     let (node, word) = (spec.node.clone(), link.core.registry.words.issue()?);
     let source =
@@ -49,7 +48,7 @@ pub(super) fn start(write: Checked<'_>) -> Result<Pending<Receipt>> {
         inline.then(|| pack(&spec.plan, held.view().view()))
     };
 
-    let outcome = outcome_of(link, Flow::Written, limit)?;
+    let outcome = outcome_of(link, Op::Write, limit)?;
     let push = Arc::new_cyclic(|this| Push {
         feed: Job::new(spec, |_, _| ()),
         word,
@@ -65,6 +64,8 @@ pub(super) fn start(write: Checked<'_>) -> Result<Pending<Receipt>> {
     link.share(&node);
     link.core.doubts.fence_before_write(link);
     link.enlist(id, Request::Push(push.clone()));
+    // From just before the request, so that even the quickest answer finds this thread polling.
+    let attending = blocking.then(|| link.attend());
     link.send_request((id, priority, remote.key), plan, |head| Frame::Write {
         head,
         source,
@@ -73,7 +74,8 @@ pub(super) fn start(write: Checked<'_>) -> Result<Pending<Receipt>> {
     });
     outcome.depend_on(push.clone());
     outcome.hold(node.watch(move |why| push.stop(why)));
-    Ok(Pending::new(outcome, limit, Some(link.clone())))
+    attending.into_iter().for_each(|attending| attending.poll_until(|| outcome.is_finished()));
+    Ok(Pending::new(outcome, limit, (!blocking).then(|| link.clone())))
 }
 
 impl Push {

@@ -78,7 +78,7 @@ fn own_tasks_are_local_copies_unless_told_otherwise() {
         executor.write(&job.buffer, vec![task(0)]).unwrap();
         assert_eq!(contents(&job.pools[0])[..KEY as usize], pattern(KEY));
         assert_eq!(job.engines[0].stats().bytes_written, linked_bytes);
-        assert_eq!(job.engines[0].stats().bytes_by(Path::Tcp), 0);
+        assert_eq!(job.engines[0].stats().bytes_by(Path::Local), KEY - linked_bytes);
     }
 }
 

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use hixl_exec::{Access, ErrorKind, Path, Transport};
+use hixl_exec::{Access, ErrorKind, Options, Path, Transport};
 
 use crate::fixture::{LONG, Pair, contents, eventually, kind, pattern, piece, settings};
 
@@ -107,4 +107,17 @@ fn closing_an_engine_ends_every_wait() {
     });
     eventually(|| peer.check().is_err());
     assert_eq!(kind(peer.notify(b"", LONG)), ErrorKind::Disconnected);
+}
+
+#[test]
+fn a_blocking_write_that_waits_for_room_hears_of_it() {
+    let Pair { peer, local, remote, theirs, .. } = &Pair::new(Path::Pooled, 1);
+    let write = || peer.write(local, remote, &[], Options::new(LONG).notify(vec![0; 1 << 20]));
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| (0..4).try_for_each(|_| write().map(drop)));
+        eventually(|| theirs.stats().notifications == 3);
+        std::thread::sleep(Duration::from_millis(50));
+        assert_eq!(theirs.notifications(LONG).len(), 3);
+        writer.join().unwrap().unwrap();
+    });
 }

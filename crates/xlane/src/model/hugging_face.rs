@@ -1,6 +1,7 @@
 //! The cache shape that a Hugging Face `config.json` implies.
 
 use anyhow::{Context, Result};
+use xlane_core::DType;
 
 use super::json::{Field, Object};
 use super::{Model, TOKENS_PER_KEY};
@@ -13,14 +14,14 @@ const HEAD_WIDTH: &[&str] = &["head_dim", "kv_channels"];
 const MODEL_WIDTH: &[&str] = &["hidden_size", "n_embd"];
 const DTYPE: &[&str] = &["dtype", "torch_dtype"];
 
-const DEFAULT_ELEMENT_BYTES: u64 = 2;
+const DEFAULT_DTYPE: DType = DType::F16;
 
 pub(super) fn model(root: &Object, name: &str) -> Result<Model> {
     let nested = root.get(TEXT_MODEL).map(|field| field.object()).transpose()?;
     let config = nested.as_ref().unwrap_or(root);
     let layers = config.count(LAYERS)?;
     let dtype = config.get(DTYPE).or_else(|| root.get(DTYPE));
-    let element = dtype.as_ref().map_or(Ok(DEFAULT_ELEMENT_BYTES), element_bytes)?;
+    let element = dtype.as_ref().map_or(Ok(DEFAULT_DTYPE), element_type)?.size();
 
     let (heads, widths) = match config.optional_count(&["kv_lora_rank"])? {
         Some(rank) => (1, latent_widths(config, rank)?),
@@ -64,14 +65,18 @@ fn head_width(config: &Object) -> Result<u64> {
     }
 }
 
-fn element_bytes(dtype: &Field) -> Result<u64> {
-    match dtype.text()?.trim().to_lowercase().trim_start_matches("torch.") {
-        "auto" => Ok(DEFAULT_ELEMENT_BYTES),
-        "float64" | "double" => Ok(8),
-        "float32" | "float" | "fp32" => Ok(4),
-        "float16" | "bfloat16" | "half" | "fp16" | "bf16" => Ok(2),
-        "int8" | "uint8" | "fp8" => Ok(1),
-        name if name.starts_with("float8") => Ok(1),
-        _ => Err(dtype.is_not("an element type, such as \"bfloat16\" or \"float32\"")),
-    }
+fn element_type(field: &Field) -> Result<DType> {
+    let dtype = match field.text()?.trim().to_lowercase().trim_start_matches("torch.") {
+        "auto" => DEFAULT_DTYPE,
+        "float64" | "double" => DType::F64,
+        "float32" | "float" | "fp32" => DType::F32,
+        "float16" | "half" | "fp16" => DType::F16,
+        "bfloat16" | "bf16" => DType::BF16,
+        "int8" => DType::I8,
+        "uint8" => DType::U8,
+        name if name.starts_with("float8_e5m2") => DType::F8E5M2,
+        name if name == "fp8" || name.starts_with("float8") => DType::F8E4M3,
+        _ => return Err(field.is_not("an element type, such as \"bfloat16\" or \"float32\"")),
+    };
+    Ok(dtype)
 }

@@ -120,7 +120,7 @@ fn a_lease_that_ends_in_the_middle_of_a_copy_is_not_delivered(path: Path) {
     });
 }
 
-/// One of these lengths fills the pipe in the middle of its last chunk. A long message holds up
+/// One of these lengths fills the pipe in the middle of its last chunk. Long messages hold up
 /// the word that the lease has ended, so only the chunk itself can tell the reader.
 #[apply(on_every_path)]
 fn a_lease_that_ends_with_its_last_chunk_half_sent_is_not_delivered(path: Path) {
@@ -134,7 +134,9 @@ fn a_lease_that_ends_with_its_last_chunk_half_sent_is_not_delivered(path: Path) 
         pair.source.resume();
         linger();
 
-        pair.source.send(to_reader, &vec![0; MIB as usize], PATIENCE).unwrap();
+        for _ in 0..3 {
+            pair.source.send(to_reader, &vec![0; MIB as usize], PATIENCE).unwrap();
+        }
         pair.source.revoke();
         pair.source.fill(Reused);
         pair.destination.resume();

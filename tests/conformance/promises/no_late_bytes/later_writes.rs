@@ -49,8 +49,9 @@ fn for_each_failed_write(path: Path, then: fn(&mut Pair, PeerId)) {
 fn time_out(pair: &Pair, runs: &[Run]) {
     pair.destination.freeze();
     // With these ahead of it, the target comes to the write after whatever another link has.
-    for _ in 0..4 {
-        pair.source.send(pair.peer, &[0; 40_000], PATIENCE).unwrap();
+    // They are many, to take it a while, and short, to leave the write room in the pipe.
+    for _ in 0..2000 {
+        pair.source.send(pair.peer, &[0; 64], PATIENCE).unwrap();
     }
     pair.run(Transfer { timeout: BRIEF, ..pair.transfer(runs) }).fails_with(ErrorKind::Unconfirmed);
 }

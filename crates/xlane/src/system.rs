@@ -21,11 +21,7 @@ pub(crate) fn descriptor_limit() -> u64 {
 
 /// Refuses work that would end with the kernel killing a process for its memory.
 pub(crate) fn ensure_room(bytes: u64, cure: &str) -> Result<()> {
-    const CGROUP_LIMITS: [&str; 2] =
-        ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
-    let limits = CGROUP_LIMITS.map(|path| fs::read_to_string(path).ok()?.trim().parse().ok());
-    let available = size_field("/proc/meminfo", "MemAvailable:").ok();
-    let room = limits.into_iter().chain([available]).flatten().min().unwrap_or(u64::MAX);
+    let room = xlane_device::host::available_memory().unwrap_or(u64::MAX);
     let (needed, room) = (ByteSize(bytes), ByteSize(room));
     ensure!(needed <= room, "this needs {needed} of memory and only {room} is available; {cure}");
     Ok(())

@@ -10,7 +10,7 @@ use rustix::fs::{self, MemfdFlags, SealFlags};
 use xlane_core::{DeviceId, Error, ErrorKind, Memory, Result, limits};
 
 use super::mapping::Mapping;
-use super::{View, ViewMut};
+use super::{View, ViewMut, available_memory};
 
 /// A run of host memory, together with whatever keeps it alive.
 pub struct HostMemory {
@@ -178,15 +178,11 @@ fn sealed_file(len: u64) -> rustix::io::Result<OwnedFd> {
     Ok(file)
 }
 
-/// Faulting in more than the host has would not fail: it would get some process killed.
 fn check_available(len: u64) -> Result<()> {
-    let meminfo = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
-    let kib = meminfo.lines().find_map(|line| line.strip_prefix("MemAvailable:"));
-    match kib.and_then(|kib| kib.trim_end_matches("kB").trim().parse::<u64>().ok()) {
-        Some(kib) if len / 1024 > kib => {
-            let free = kib * 1024;
-            let message =
-                format_args!("cannot allocate {len} bytes: the host has {free} available");
+    // Asking costs more than a small allocation does.
+    match (len >= 16 << 20).then(available_memory).flatten() {
+        Some(free) if len > free => {
+            let message = format_args!("cannot allocate {len} bytes: only {free} are available");
             Err(Error::new(ErrorKind::OutOfMemory, message))
         }
         _ => Ok(()),

@@ -3,6 +3,7 @@
 //! Host memory may be changed by another process or a pending transfer at any time, so nothing
 //! here hands out a reference into it. A [`View`] copies in and out instead.
 
+mod available;
 #[expect(unsafe_code)]
 mod copy;
 #[expect(unsafe_code)]
@@ -17,6 +18,7 @@ mod view;
 
 use std::sync::Arc;
 
+pub use available::available_memory;
 pub use copy::{Stores, copy_instructions, copy_ranges, gather, scatter};
 pub use io::{MAX_VECTORS, read_process, receive, send};
 pub use memory::HostMemory;

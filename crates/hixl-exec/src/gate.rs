@@ -7,7 +7,7 @@ use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard};
 use xlane_core::{Error, ErrorKind, Result};
 
 /// How long `close` waits. It counts tries, not time, in case this whole process is paused.
-const PATIENCE_SECONDS: u32 = 10;
+const PATIENCE_SECONDS: u32 = if cfg!(test) { 3 } else { 10 };
 
 /// A value that can be used only with a [`Pass`], and taken away once no pass is out.
 ///

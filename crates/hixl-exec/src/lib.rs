@@ -49,6 +49,7 @@ mod plan;
 mod runtime;
 mod stats;
 mod transfer;
+mod wakers;
 mod wire;
 
 pub use engine::{Engine, EngineBuilder};

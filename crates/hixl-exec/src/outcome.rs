@@ -8,6 +8,8 @@ use parking_lot::{Condvar, Mutex};
 use smallvec::SmallVec;
 use xlane_core::{Deadline, Error, Result};
 
+use crate::wakers;
+
 /// Work that can be told to end early.
 pub(crate) trait Stop: Send + Sync {
     /// Returns once the work no longer uses local memory. Calling it again is harmless.
@@ -109,7 +111,7 @@ impl<T> Outcome<T> {
         drop(state);
         self.changed.notify_all();
         drop(released);
-        waker.into_iter().for_each(Waker::wake);
+        waker.into_iter().for_each(wakers::wake);
     }
 
     /// Sleeps until the outcome is finished or `deadline` passes, and says whether it is finished.

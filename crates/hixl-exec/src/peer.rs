@@ -54,16 +54,14 @@ impl Peer {
     /// This asks the peer nothing, except to be given a pool that this link has not yet mapped.
     /// So a grant that has been revoked may be found out only when it is used.
     pub fn redeem(&self, ticket: &[u8], timeout: Duration) -> Result<RemoteRegion> {
-        let redeem = || {
+        let redeem = || -> Result<Offer> {
             let offer = Offer::from_ticket(ticket)?;
             transfer::check_life(&self.link, &offer)?;
             if let (Some((pool, _)), Some(neighbour)) = (offer.place.pool, self.link.neighbour())
                 && neighbour.pool(pool).is_none()
             {
-                let key = offer.key;
-                return self
-                    .link
-                    .look_up(TimeLimit::start(timeout), |id| Frame::Redeem { id, key });
+                let ask = |id| Frame::Redeem { id, key: offer.key };
+                self.link.look_up(TimeLimit::start(timeout), ask)?;
             }
             Ok(offer)
         };

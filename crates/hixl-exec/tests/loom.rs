@@ -8,6 +8,7 @@ mod generation;
 #[path = "../src/lockfree/ring.rs"]
 mod ring;
 
+use loom::cell::Cell;
 use loom::sync::atomic::{self as sync, AtomicU64, Ordering::Relaxed};
 use loom::sync::{Arc, Condvar, Mutex};
 use loom::thread;
@@ -41,14 +42,18 @@ impl End {
         }
     }
 
+    fn sleep(&self) {
+        let mut rung = self.rung.lock().unwrap();
+        while !std::mem::take(&mut *rung) {
+            rung = self.bell.wait(rung).unwrap();
+        }
+    }
+
     /// Goes to sleep the way a worker does, unless `step` finds work at the last moment.
     fn rest(&self, step: impl FnOnce() -> bool) {
         Attendance(&self.polling).leave();
         if !step() {
-            let mut rung = self.rung.lock().unwrap();
-            while !std::mem::take(&mut *rung) {
-                rung = self.bell.wait(rung).unwrap();
-            }
+            self.sleep();
         }
         Attendance(&self.polling).arrive();
     }
@@ -56,8 +61,8 @@ impl End {
 
 struct Pipe {
     counters: [AtomicU64; 3],
-    /// Relaxed, so that only the ring's own ordering can make them visible.
-    bytes: [AtomicU64; 2],
+    /// Loom fails any two accesses to one of these that the ring has not ordered.
+    bytes: [Cell<u64>; 2],
     producer: End,
     consumer: End,
 }
@@ -73,14 +78,14 @@ impl Pipe {
         Ring { produced, consumed, starved, capacity: self.bytes.len() as u64 }
     }
 
-    fn cells(&self, stretch: Stretch) -> &[AtomicU64] {
+    fn cells(&self, stretch: Stretch) -> &[Cell<u64>] {
         &self.bytes[stretch.offset as usize..][..stretch.len as usize]
     }
 
     fn send(&self, unsent: &mut &[u64]) -> bool {
         let fill = |room: Stretch| {
             let pairs = self.cells(room).iter().zip(&unsent[room.moved as usize..]);
-            pairs.map(|(cell, &byte)| cell.store(byte, Relaxed)).count() as u64
+            pairs.map(|(cell, &byte)| cell.set(byte)).count() as u64
         };
         let sent = self.ring().produce(fill).unwrap();
         *unsent = &unsent[sent as usize..];
@@ -92,7 +97,7 @@ impl Pipe {
 
     fn receive(&self, received: &mut Vec<u64>) -> bool {
         let drain = |unread: Stretch| {
-            received.extend(self.cells(unread).iter().map(|cell| cell.load(Relaxed)));
+            received.extend(self.cells(unread).iter().map(Cell::get));
             unread.len
         };
         let took = self.ring().consume(drain).unwrap() > 0;
@@ -125,6 +130,21 @@ fn a_ring_delivers_every_byte_in_order_and_loses_no_wake_up() {
         }
         producer.join().unwrap();
         assert_eq!(received, SENT);
+    });
+}
+
+#[test]
+fn a_sender_that_is_not_polling_is_woken_once_there_is_room() {
+    model(|| {
+        let pipe = Pipe::new();
+        Attendance(&pipe.producer.polling).leave();
+        assert!(pipe.send(&mut &[1, 2][..]));
+        let theirs = pipe.clone();
+        let consumer = thread::spawn(move || assert!(theirs.receive(&mut Vec::new())));
+        if !pipe.send(&mut &[3][..]) {
+            pipe.producer.sleep();
+        }
+        consumer.join().unwrap();
     });
 }
 

@@ -61,6 +61,8 @@ impl Engine {
     /// Allocates a zeroed *pooled* region, the fastest kind: peers on this host map it, and copy
     /// from it with no system call.
     pub fn alloc(&self, name: &str, len: u64, access: Access) -> Result<Region> {
+        self.core().check_open()?;
+        self.core().registry.check_free(name)?;
         self.register_memory(name, HostMemory::shared(len)?, access)
     }
 

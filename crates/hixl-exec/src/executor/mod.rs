@@ -49,7 +49,7 @@ pub struct ExecutorBuilder {
 
 impl ExecutorBuilder {
     /// The tasks that run at once; the default is two for each core, up to 8. With several, one
-    /// is always left for other ranks, so that a frozen rank cannot hold them all.
+    /// is always left for other ranks, so that one frozen rank cannot hold them all.
     pub fn workers(self, workers: usize) -> Self {
         Self { workers, ..self }
     }

@@ -16,6 +16,8 @@ use super::pipe::Pipe;
 use crate::memory::Key;
 use crate::plan::Plan;
 use crate::runtime::{Pacer, SPIN, Turns};
+use crate::transfer::Job;
+use crate::wakers;
 use crate::wire::{FRAME_PIECES, Frame, Head, RequestId};
 
 /// What each of a quiet link's two buffers may keep.
@@ -131,13 +133,18 @@ impl Link {
     /// Sends the request that `frame` makes of its head, and then the rest of its piece list.
     pub(crate) fn send_request<'a>(
         &self,
-        (id, priority, key): (RequestId, Priority, Key),
-        plan: &'a Arc<Plan>,
+        job: &'a Job,
+        key: Key,
         frame: impl FnOnce(Head<'a>) -> Frame<'a>,
     ) {
+        let Job { id, priority, ref plan, .. } = *job;
         let pieces = plan.ranges().len();
         let head = Head { id, priority, key, pieces: pieces as u32, ranges: list_part(plan, 0) };
         self.send_with(|outbox| {
+            // Its abort may have gone already, and would not stop a request that came after.
+            if job.has_ended() {
+                return;
+            }
             frame(head).encode(&mut outbox.bytes);
             if pieces > FRAME_PIECES {
                 let bulk = priority == Priority::Bulk;
@@ -161,7 +168,7 @@ impl Link {
     /// Sends and receives a little, and says whether there may be more to do.
     pub(super) fn progress(self: &Arc<Self>, pipe: &Pipe) -> bool {
         let sent = self.outbox.lock().flush(pipe);
-        let received = self.inbox.lock().pump(pipe, self);
+        let received = wakers::holding_back(|| self.inbox.lock().pump(pipe, self));
         received.unwrap_or_else(|why| {
             self.abandon(why);
             false

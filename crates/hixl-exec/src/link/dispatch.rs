@@ -22,7 +22,9 @@ impl Link {
             Frame::Goodbye => return Err(peer_hung_up()),
 
             Frame::Lookup { id, name } => self.offer(id, registry.named(name)),
-            Frame::Redeem { id, key } => self.offer(id, registry.keyed(key)),
+            Frame::Redeem { id, key } => {
+                self.offer(id, registry.keyed(key).map(|node| node.outermost().clone()))
+            }
             Frame::Found { id, offer } => {
                 if let Some(Request::Lookup(outcome)) = self.request(id) {
                     outcome.finish(offer);

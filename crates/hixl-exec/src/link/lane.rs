@@ -1,7 +1,6 @@
 //! A lane: an urgent pipe and a bulk pipe that carry chunks, straight out of one region and into
 //! another. Each chunk is a [header](ChunkHeader), its bytes, and a one-byte trailer.
 
-use std::cell::Cell;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
@@ -74,21 +73,26 @@ impl Lane {
     }
 
     fn turn(&mut self) -> Result<bool> {
-        let Self { link, urgent, bulk, .. } = self;
-        let busy = |step: Result<bool>| (step != Ok(false)).then_some(step);
+        Ok(self.send()? | self.receive()?)
+    }
 
-        // An urgent chunk that is stalled keeps its turn: bulk would only take its bandwidth.
-        let urgent_stalled = Cell::new(false);
-        let send_urgent = || {
-            let sent = busy(urgent.send(link));
-            urgent_stalled.set(urgent.outgoing.is_some());
-            sent
-        };
-        let send_bulk = || if urgent_stalled.get() { None } else { busy(bulk.send(link)) };
-        let sent = self.send_turns.take(send_urgent, send_bulk);
-        let received =
-            self.receive_turns.take(|| busy(urgent.receive(link)), || busy(bulk.receive(link)));
-        Ok(sent.transpose()?.or(received.transpose()?).is_some())
+    /// Turns are whole chunks. While an urgent one is stalled on a full pipe, bulk starts none out
+    /// of turn, as that would only take its bandwidth.
+    fn send(&mut self) -> Result<bool> {
+        let Self { link, urgent, bulk, send_turns: turns, .. } = self;
+        if urgent.claim(link) {
+            turns.urgent_went();
+        }
+        if (urgent.outgoing.is_none() || turns.bulk_is_due()) && bulk.claim(link) {
+            turns.bulk_went();
+        }
+        Ok(urgent.send(link)? | bulk.send(link)?)
+    }
+
+    fn receive(&mut self) -> Result<bool> {
+        let Self { link, urgent, bulk, receive_turns: turns, .. } = self;
+        let busy = |step: Result<bool>| (step != Ok(false)).then_some(step);
+        turns.take(|| busy(urgent.receive(link)), || busy(bulk.receive(link))).unwrap_or(Ok(false))
     }
 }
 
@@ -120,12 +124,29 @@ impl Task for Lane {
 }
 
 impl Flow {
+    /// Takes the next chunk to send unless one is under way, and says whether it did.
+    fn claim(&mut self, link: &Link) -> bool {
+        self.outgoing.take_if(|out| out.header_sent == 0 && out.job.has_ended());
+        if self.outgoing.is_some() {
+            return false;
+        }
+        let most =
+            if link.transport == Transport::Tcp { TCP_CHUNK_BYTES } else { RING_CHUNK_BYTES };
+        self.outgoing = link.feeds(self.priority).lock().claim(most).map(|(job, rest)| {
+            let (offset, piece, len) =
+                (rest.start.offset, rest.start.piece as u32, rest.len as u32);
+            Outgoing {
+                header: ChunkHeader { id: job.id, offset, piece, len },
+                job,
+                header_sent: 0,
+                rest,
+            }
+        });
+        self.outgoing.is_some()
+    }
+
     fn send(&mut self, link: &Link) -> Result<bool> {
-        let unstarted = |out: &mut Outgoing| out.header_sent == 0 && out.job.has_ended();
-        self.outgoing.take_if(unstarted);
-        let Some(mut out) = self.outgoing.take().or_else(|| self.claim(link)) else {
-            return Ok(false);
-        };
+        let Some(mut out) = self.outgoing.take() else { return Ok(false) };
         let header = &out.header.as_bytes()[out.header_sent..];
         let sent = {
             // While this is held the source cannot be withdrawn, so the trailer can go with it.
@@ -153,15 +174,6 @@ impl Flow {
             self.outgoing = Some(out);
         }
         Ok(sent > 0)
-    }
-
-    fn claim(&self, link: &Link) -> Option<Outgoing> {
-        let most =
-            if link.transport == Transport::Tcp { TCP_CHUNK_BYTES } else { RING_CHUNK_BYTES };
-        let (job, rest) = link.feeds(self.priority).lock().claim(most)?;
-        let (offset, piece, len) = (rest.start.offset, rest.start.piece as u32, rest.len as u32);
-        let header = ChunkHeader { id: job.id, offset, piece, len };
-        Some(Outgoing { job, header, header_sent: 0, rest })
     }
 
     fn receive(&mut self, link: &Link) -> Result<bool> {

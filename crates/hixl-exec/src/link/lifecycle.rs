@@ -24,6 +24,7 @@ use crate::memory::{Key, Word};
 use crate::outcome::Outcome;
 use crate::pending::{Pending, TimeLimit};
 use crate::runtime::{Step, Task, TaskHandle, Timer};
+use crate::wakers;
 use crate::wire::{Card, Frame, LinkId, far_end};
 
 /// How many heartbeats are sent in the time that the peer allows for silence.
@@ -256,7 +257,7 @@ impl Link {
 
     /// Returns, to every caller, only once no request on the link touches memory any more.
     fn take_down(&self, why: Error) {
-        self.life.quiesced.call_once(|| {
+        let quiesce = || {
             tracing::debug!(peer = %self.peer.address, "link is down: {why}");
             let why = self.life.down.get_or_init(|| Error::new(ErrorKind::Disconnected, why));
             self.life.word.revoke();
@@ -267,7 +268,8 @@ impl Link {
             for feeds in [&self.urgent_feeds, &self.bulk_feeds] {
                 let _dropped_after_unlocking = std::mem::take(&mut *feeds.lock());
             }
-        });
+        };
+        wakers::holding_back(|| self.life.quiesced.call_once(quiesce));
     }
 
     fn release(&self) {

@@ -20,7 +20,7 @@ use std::sync::{Arc, Weak};
 
 pub(crate) use doubts::Doubts;
 pub(crate) use lifecycle::{Keeper, LINGER, hung_up};
-pub(crate) use neighbour::Neighbour;
+pub(crate) use neighbour::{Neighbour, Pool};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 pub(crate) use windows::Permit;

@@ -3,12 +3,13 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use xlane_core::Deadline;
-use xlane_device::host::HostMemory;
+use xlane_device::host::{HostMemory, View};
 use xlane_net::descriptors;
 
 use super::Link;
@@ -23,7 +24,7 @@ pub(crate) struct Neighbour {
     /// Carries pools' descriptors. Each is sent before the first frame that names its pool, and
     /// collected when that frame is handled.
     socket: OwnedFd,
-    mapped: RwLock<FxHashMap<u64, Arc<HostMemory>>>,
+    mapped: RwLock<FxHashMap<u64, Arc<Pool>>>,
     shared: Mutex<FxHashMap<u64, Option<Watch>>>,
 }
 
@@ -47,7 +48,7 @@ impl Neighbour {
     }
 
     /// One of the peer's pools. If it could not be mapped, the paths for unpooled memory serve.
-    pub(crate) fn pool(&self, pool: u64) -> Option<Arc<HostMemory>> {
+    pub(crate) fn pool(&self, pool: u64) -> Option<Arc<Pool>> {
         let known = self.mapped.read().get(&pool).cloned();
         known.or_else(|| self.collect(|mapped| mapped.get(&pool).cloned()))
     }
@@ -57,15 +58,39 @@ impl Neighbour {
     }
 
     /// Maps the pools that have been sent, and then runs `action` on all that are mapped.
-    fn collect<T>(&self, action: impl FnOnce(&mut FxHashMap<u64, Arc<HostMemory>>) -> T) -> T {
+    fn collect<T>(&self, action: impl FnOnce(&mut FxHashMap<u64, Arc<Pool>>) -> T) -> T {
         let mut mapped = self.mapped.write();
         while let Ok((pool, file)) = descriptors::receive(self.socket.as_fd(), now()) {
             match HostMemory::import(file.as_fd()) {
-                Ok(memory) => drop(mapped.insert(pool, Arc::new(memory))),
+                Ok(memory) => drop(mapped.insert(pool, Arc::new(Pool(Some(memory))))),
                 Err(error) => tracing::warn!("falling back from the pooled path: {error}"),
             }
         }
         action(&mut mapped)
+    }
+}
+
+/// A peer's pool, mapped for reading.
+pub(crate) struct Pool(Option<HostMemory>);
+
+impl Pool {
+    /// From this size, unmapping is too slow for a thread that serves other peers. Ours is often
+    /// the last mapping, and then removing it frees every page.
+    const SLOW_TO_UNMAP: u64 = 64 << 20;
+
+    #[inline]
+    pub(crate) fn view(&self) -> View<'_> {
+        self.0.as_ref().map_or([][..].into(), HostMemory::view)
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        if self.view().len() >= Self::SLOW_TO_UNMAP {
+            let memory = self.0.take();
+            // If no thread can be had, the closure is dropped here, and the memory with it.
+            let _ = thread::Builder::new().name("xlane-unmap".into()).spawn(move || drop(memory));
+        }
     }
 }
 

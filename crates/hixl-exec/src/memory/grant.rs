@@ -14,7 +14,8 @@ pub struct Grant {
 
 impl Grant {
     /// The bytes that a peer passes to [`Peer::redeem`](crate::Peer::redeem). Send them any way
-    /// you like; they are good for this life of this engine only.
+    /// you like; they are good for this life of this engine only. Each range adds about
+    /// ten bytes.
     pub fn ticket(&self) -> Vec<u8> {
         self.node.offer().to_ticket()
     }

@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use dashmap::Entry;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use xlane_core::{Error, ErrorKind, Memory, RangeSet, Refused, Result, limits};
@@ -64,11 +63,8 @@ impl Node {
                 let message = "memory that is mapped for reading only cannot be registered";
                 return Err(Error::new(ErrorKind::InvalidArgument, message));
             }
-            let bounds = region_bounds(name, memory.size())?;
-            match registry.by_name.entry(name.into()) {
-                Entry::Vacant(vacant) => Ok((bounds, vacant, registry.words.issue()?)),
-                Entry::Occupied(_) => Err(taken(name)),
-            }
+            let vacant = registry.vacancy(name)?;
+            Ok((region_bounds(name, memory.size())?, vacant, registry.words.issue()?))
         };
         let (bounds, vacant, word) = match check() {
             Ok(checked) => checked,
@@ -135,11 +131,7 @@ impl Node {
     ) -> Result<Arc<Self>> {
         // While this is held, `close` cannot get as far as the children and miss the new one.
         let held = self.hold()?;
-        let vacant = name.map(|name| match self.registry.by_name.entry(name.into()) {
-            Entry::Vacant(vacant) => Ok(vacant),
-            Entry::Occupied(_) => Err(taken(name)),
-        });
-        let vacant = vacant.transpose()?;
+        let vacant = name.map(|name| self.registry.vacancy(name)).transpose()?;
         let pool = self.place.pool.map(|(pool, start)| (pool, start + offset));
         let node = Arc::new(Self {
             registry: self.registry.clone(),
@@ -231,17 +223,11 @@ impl Node {
 }
 
 fn region_bounds(name: &str, size: u64) -> Result<Bounds> {
-    limits::NAME_BYTES.check(name.len() as u64)?;
     limits::REGION_BYTES.check(size)?;
     if size == 0 {
         return Err(Error::new(ErrorKind::InvalidArgument, format!("region {name:?} has 0 bytes")));
     }
     Ok(Bounds::whole(format!("region {name:?}"), size))
-}
-
-fn taken(name: &str) -> Error {
-    let message = format_args!("a region called {name:?} is open; close it, or use another name");
-    Error::new(ErrorKind::AlreadyExists, message)
 }
 
 /// Stops watching a node when dropped.

@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
-use dashmap::DashMap;
+use dashmap::{DashMap, Entry, VacantEntry};
 use rustc_hash::FxBuildHasher;
-use xlane_core::{Error, ErrorKind, Result};
+use xlane_core::{Error, ErrorKind, Result, limits};
 
 use super::words::Words;
 use super::{Key, Node};
@@ -20,6 +20,22 @@ impl Registry {
     pub(crate) fn new(life: Life) -> Result<Arc<Self>> {
         let words = Words::new(life)?;
         Ok(Arc::new(Self { life, words, by_name: DashMap::new(), by_key: DashMap::default() }))
+    }
+
+    /// Whether a region could have this name now.
+    pub(crate) fn check_free(&self, name: &str) -> Result<()> {
+        self.vacancy(name).map(drop)
+    }
+
+    /// Holds `name` for a region that is being made.
+    pub(super) fn vacancy(&self, name: &str) -> Result<VacantEntry<'_, Box<str>, Arc<Node>>> {
+        limits::NAME_BYTES.check(name.len() as u64)?;
+        let Entry::Vacant(vacant) = self.by_name.entry(name.into()) else {
+            let message =
+                format!("a region called {name:?} is open; close it, or use another name");
+            return Err(Error::new(ErrorKind::AlreadyExists, message));
+        };
+        Ok(vacant)
     }
 
     pub(crate) fn named(&self, name: &str) -> Result<Arc<Node>> {

@@ -56,14 +56,29 @@ impl Turns {
     /// Gives one turn to `urgent`, or to `bulk` if that is due or `urgent` has nothing to do.
     pub(crate) fn take<T>(
         &mut self,
-        mut urgent: impl FnMut() -> Option<T>,
+        urgent: impl FnOnce() -> Option<T>,
         mut bulk: impl FnMut() -> Option<T>,
     ) -> Option<T> {
-        let in_a_row = std::mem::take(&mut self.urgent_in_a_row);
-        if in_a_row == Self::MOST_IN_A_ROW {
-            return bulk().or_else(urgent);
+        let early = self.bulk_is_due().then(&mut bulk).flatten();
+        if early.is_none()
+            && let Some(taken) = urgent()
+        {
+            self.urgent_went();
+            return Some(taken);
         }
-        urgent().inspect(|_| self.urgent_in_a_row = in_a_row + 1).or_else(bulk)
+        early.or_else(bulk).inspect(|_| self.bulk_went())
+    }
+
+    pub(crate) fn bulk_is_due(&self) -> bool {
+        self.urgent_in_a_row >= Self::MOST_IN_A_ROW
+    }
+
+    pub(crate) fn urgent_went(&mut self) {
+        self.urgent_in_a_row = self.urgent_in_a_row.saturating_add(1);
+    }
+
+    pub(crate) fn bulk_went(&mut self) {
+        self.urgent_in_a_row = 0;
     }
 }
 

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use arrayvec::ArrayVec;
-use parking_lot::Mutex;
-use xlane_core::{Error, ErrorKind, Memory, Result, span};
-use xlane_device::host::{HostMemory, MAX_VECTORS, Stores, ViewMut, copy_ranges, read_process};
+use xlane_core::{Error, ErrorKind, Result, span};
+use xlane_device::host::{MAX_VECTORS, Stores, ViewMut, copy_ranges, read_process};
 
 use super::Job;
-use crate::link::{Link, Neighbour};
+use crate::gate::Gate;
+use crate::link::{Link, Neighbour, Pool};
 use crate::lockfree::generation::guarded;
 use crate::memory::{Key, Node};
 use crate::plan::{Chunk, Plan};
@@ -25,7 +25,7 @@ const FEW_PIECES: u64 = 16;
 
 pub(super) enum Direct {
     Local(Arc<Node>),
-    Pooled { pool: Arc<HostMemory>, offset: u64, size: u64, grants: Grants },
+    Pooled { pool: Arc<Pool>, offset: u64, size: u64, grants: Grants },
     Process { process: Process, address: u64, grants: Grants },
 }
 
@@ -54,7 +54,7 @@ impl Direct {
         let grants = Grants { neighbour: link.neighbour()?, link: link.peer_key, region, write };
         if let Some((pool, offset)) = place.pool
             && let Some(pool) = grants.neighbour.pool(pool)
-            && span(offset, size, pool.size()).is_ok()
+            && span(offset, size, pool.view().len()).is_ok()
         {
             return Some(Self::Pooled { pool, offset, size, grants });
         }
@@ -139,42 +139,37 @@ impl Process {
     }
 }
 
-/// Asks for the whole job on the lanes instead. Chunks that then come both ways are the same.
-type Fallback = Box<dyn FnOnce(&Job) + Send>;
+/// Asks for the whole job on the lanes instead.
+type Fallback = Box<dyn FnOnce(&Job) + Send + Sync>;
 
 /// A fetch from a direct source, which the movers share chunk by chunk.
 pub(crate) struct DirectJob {
     pub(crate) job: Arc<Job>,
-    source: Direct,
+    /// Closed before falling back, so that no direct chunk lands on top of the lanes' bytes.
+    source: Gate<(Direct, Fallback)>,
     copied: AtomicU64,
-    fallback: Mutex<Option<Fallback>>,
 }
 
 impl DirectJob {
     pub(super) fn new(
         job: Arc<Job>,
         source: Direct,
-        fallback: impl FnOnce(&Job) + Send + 'static,
+        fallback: impl FnOnce(&Job) + Send + Sync + 'static,
     ) -> Self {
-        Self {
-            job,
-            source,
-            copied: AtomicU64::new(0),
-            fallback: Mutex::new(Some(Box::new(fallback))),
-        }
+        Self { job, source: Gate::new((source, Box::new(fallback))), copied: AtomicU64::new(0) }
     }
 
     pub(crate) fn copy(&self, chunk: Chunk) {
-        let job = &self.job;
-        if self.fallback.lock().is_none() {
-            return;
-        }
-        match job.hold().and_then(|held| self.source.copy(&job.plan, chunk, held.view())) {
-            Ok(true) => job.count(&self.copied, chunk.len, self.source.path()),
-            Ok(false) => {
-                let fallback = self.fallback.lock().take();
-                fallback.into_iter().for_each(|ask| ask(job));
-            }
+        let (job, Some(source)) = (&self.job, self.source.enter()) else { return };
+        let copied = job.hold().and_then(|held| source.0.copy(&job.plan, chunk, held.view()));
+        let path = source.0.path();
+        drop(source);
+        match copied {
+            Ok(true) => job.count(&self.copied, chunk.len, path),
+            Ok(false) => match self.source.close_with(|source| source) {
+                Ok(source) => source.into_iter().for_each(|(_, fall_back)| fall_back(job)),
+                Err(stuck) => job.end(Err(stuck)),
+            },
             Err(why) => job.end(Err(why)),
         }
     }

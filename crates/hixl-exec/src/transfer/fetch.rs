@@ -26,7 +26,7 @@ pub(super) fn start(
     link: &Arc<Link>,
     job: &Arc<Job>,
     source: Option<Direct>,
-    ask: impl FnOnce(&Link, &Job) + Send + 'static,
+    ask: impl FnOnce(&Link, &Job) + Send + Sync + 'static,
 ) {
     link.enlist(job.id, Request::Fetch(job.clone()));
     job.end_with(&job.node);

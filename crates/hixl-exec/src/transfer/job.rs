@@ -84,6 +84,11 @@ impl Job {
         self.gate.is_closed()
     }
 
+    /// For a job that has ended: `Stuck` if a chunk of it is still moving.
+    pub(super) fn check_quiet(&self) -> Result<()> {
+        self.gate.close()
+    }
+
     pub(crate) fn stores(&self) -> Stores {
         Stores::for_size(self.plan.bytes())
     }
@@ -117,6 +122,10 @@ impl Job {
         let quiet = self.gate.close();
         if let Some(Sequel { then, watches }) = sequel {
             drop(watches);
+            if quiet.is_err() {
+                // The stuck chunk may yet land anywhere in its ranges, so nothing else may use them.
+                let _ = self.node.outermost().close();
+            }
             then(self, quiet.and(result));
         }
     }
@@ -156,4 +165,29 @@ pub(super) fn unpack(bytes: &[u8], plan: &Plan, dst: ViewMut<'_>) -> Result<()> 
         at += range.len;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+    use crate::memory::Registry;
+    use crate::{Access, HostMemory};
+
+    #[test]
+    fn a_chunk_that_never_lets_go_puts_its_memory_out_of_use() {
+        let (registry, memory) = (Registry::new(1).unwrap(), HostMemory::from_buffer([0; 8]));
+        let root = Node::root(&registry, "kv", memory, Access::READ_WRITE).unwrap();
+        let node = root.view("part", 0..4, Access::READ_WRITE).unwrap();
+        let (report, reported) = mpsc::channel();
+        let spec = Spec { id: 0, priority: Priority::Bulk, node, plan: Plan::default() };
+        let job = Job::new(spec, move |_, result| report.send(result).unwrap());
+
+        let _stuck = job.hold().unwrap();
+        job.stop(Error::new(ErrorKind::Timeout, "too slow"));
+        assert_eq!(reported.try_recv().unwrap().unwrap_err().kind(), ErrorKind::Stuck);
+        assert_eq!(root.check_open().unwrap_err().kind(), ErrorKind::Revoked);
+        assert_eq!(registry.counts(), (0, 0));
+    }
 }

@@ -99,6 +99,7 @@ fn check<'a>(link: &'a Arc<Link>, call: Call<'a>) -> Result<Checked<'a>> {
     let Call { op, local, remote, pieces, priority, notification, limit } = call;
     let remote = &*remote.offer;
     link.core.check_owns(local)?;
+    local.check_open()?;
     link.check()?;
     check_life(link, remote)?;
     op.check_allowed(remote.access, &remote.bounds)?;

@@ -42,10 +42,7 @@ pub(super) fn start(read: Checked<'_>, own_bytes: u64) -> Result<Pending<Receipt
         outcome.depend_on(job.clone());
         fetch::start(link, &job, source, move |link, job| {
             let inline = goes_inline(link, &job.plan);
-            link.send_request((job.id, job.priority, key), &job.plan, |head| Frame::Read {
-                head,
-                inline,
-            });
+            link.send_request(job, key, |head| Frame::Read { head, inline });
         });
     }
     Ok(Pending::new(outcome, limit, Some(link.clone())))

@@ -57,16 +57,15 @@ pub(super) fn start(write: Checked<'_>, blocking: bool) -> Result<Pending<Receip
         stage: Mutex::new(Stage::Open),
         this: this.clone(),
     });
-    let Job { id, priority, ref plan, .. } = *push.feed;
     let (payload, room) = notification.unzip();
     room.into_iter().for_each(Permit::spend);
 
     link.share(&node);
     link.core.doubts.fence_before_write(link);
-    link.enlist(id, Request::Push(push.clone()));
+    link.enlist(push.feed.id, Request::Push(push.clone()));
     // From just before the request, so that even the quickest answer finds this thread polling.
     let attending = blocking.then(|| link.attend());
-    link.send_request((id, priority, remote.key), plan, |head| Frame::Write {
+    link.send_request(&push.feed, remote.key, |head| Frame::Write {
         head,
         source,
         inline: inline.as_deref(),
@@ -96,6 +95,7 @@ impl Push {
     }
 
     fn finish(&self, result: Result<Receipt>) {
+        let result = self.feed.check_quiet().and(result);
         self.link.delist(self.feed.id);
         self.outcome.finish(result);
     }

@@ -109,7 +109,8 @@ pub(crate) enum Frame<'a> {
         id: RequestId,
         name: &'a str,
     },
-    /// Asks for a region or grant by key, in order to be given its pool. Answered by `Found`.
+    /// Asks for the pool that a grant is in. Answered by `Found`, with the region that owns the
+    /// pool, since the grant's own ranges might not fit in a frame.
     Redeem {
         id: RequestId,
         key: Key,

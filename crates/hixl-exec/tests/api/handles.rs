@@ -1,11 +1,11 @@
 use std::net::TcpListener;
-use std::pin::pin;
-use std::sync::Arc;
+use std::pin::{Pin, pin};
+use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use hixl_exec::{ErrorKind, Options, Path, Piece};
+use hixl_exec::{ErrorKind, Options, Path, Peer, Piece, Priority};
 
 use crate::fixture::{LONG, PATHS, Pair, contents, eventually, kind, pattern, piece, settings};
 
@@ -96,4 +96,40 @@ fn a_connect_that_gets_no_answer_can_time_out_or_be_cancelled() {
     let cancelled = connect(LONG);
     cancelled.cancel();
     assert_eq!(kind(cancelled.wait()), ErrorKind::Cancelled);
+}
+
+#[test]
+fn a_waker_may_call_back_into_the_engine() {
+    struct Disconnect(Peer, mpsc::Sender<()>);
+    impl Wake for Disconnect {
+        fn wake(self: Arc<Self>) {
+            self.0.start_disconnect(LONG).detach();
+            self.1.send(()).unwrap();
+        }
+    }
+    let Pair { peer, local, remote, theirs, .. } = &Pair::new(Path::Tcp, SIZE);
+    let (wakes, woken) = mpsc::channel();
+    let waker = Waker::from(Arc::new(Disconnect(peer.clone(), wakes)));
+    let reads = [(); 2].map(|()| peer.start_read(local, remote, &endless(), LONG).unwrap());
+    let [mut first, second] = reads;
+    assert!(Pin::new(&mut first).poll(&mut Context::from_waker(&waker)).is_pending());
+    peer.disconnect(LONG).unwrap();
+    woken.recv_timeout(LONG).unwrap();
+    assert_eq!([first, second].map(|read| kind(read.wait())), [ErrorKind::Disconnected; 2]);
+    eventually(|| theirs.peers().is_empty());
+}
+
+#[test]
+fn each_priority_gets_through_an_endless_run_of_the_other() {
+    use Priority::{Bulk, Urgent};
+    for (path, [first, second]) in
+        PATHS.into_iter().flat_map(|path| [(path, [Bulk, Urgent]), (path, [Urgent, Bulk])])
+    {
+        let Pair { peer, local, remote, .. } = &Pair::new(path, SIZE);
+        let options = |priority| Options::new(LONG).priority(priority);
+        let endless = peer.start_read(local, remote, &endless(), options(first)).unwrap();
+        eventually(|| contents(local)[0] != 0);
+        peer.read(local, remote, &[piece(0, 0, SIZE); 16], options(second)).unwrap();
+        assert!(!endless.is_finished());
+    }
 }

@@ -104,3 +104,16 @@ fn a_missing_name_lists_those_that_exist() {
     let message = pair.peer.region("KV", LONG).unwrap_err().to_string();
     assert!(message.contains(r#""KV""#) && message.contains(r#"["kv"]"#), "{message}");
 }
+
+#[test]
+fn a_grant_may_have_more_ranges_than_fit_in_a_frame() {
+    let Pair { peer, local, theirs, .. } = &Pair::new(Path::Pooled, 1);
+    let private = theirs.alloc("private", 1 << 20, Access::empty()).unwrap();
+    let grant = private.grant((0..1 << 19).map(|n| 2 * n..2 * n + 1), Access::READ).unwrap();
+    let leased = peer.redeem(&grant.ticket(), LONG).unwrap();
+    let read = |at| peer.read(local, &leased, &[piece(0, at, 1)], LONG);
+    assert_eq!(
+        (read(1000).unwrap().path, kind(read(1001))),
+        (Path::Pooled, ErrorKind::OutOfBounds)
+    );
+}

@@ -29,6 +29,16 @@ impl Footprint {
         }
     }
 
+    /// A new thread maps its signal stack only once it has run, so this waits for all to sleep.
+    fn at_rest(node: &Node) -> Self {
+        let is_asleep = |task: fs::DirEntry| {
+            fs::read_to_string(task.path().join("stat")).is_ok_and(|stat| stat.contains(") S "))
+        };
+        let tasks = || fs::read_dir(format!("/proc/{}/task", node.pid())).unwrap().flatten();
+        eventually("every thread sleeps", || tasks().all(is_asleep));
+        Self::of(node)
+    }
+
     fn shared_mappings(&self) -> usize {
         self.mappings.iter().filter(|mapping| mapping.contains("/memfd:")).count()
     }
@@ -56,7 +66,7 @@ impl Footprint {
 #[apply(on_every_path)]
 fn links_that_are_closed_or_dropped_leave_nothing(path: Path) {
     let nodes = [node(path), node(path)];
-    let before = nodes.each_ref().map(Footprint::of);
+    let before = nodes.each_ref().map(Footprint::at_rest);
     let [source, destination] = nodes;
 
     let mut pair = Pair::of(path, Op::Read, source, destination);
@@ -81,8 +91,8 @@ fn links_that_are_closed_or_dropped_leave_nothing(path: Path) {
 fn peers_that_are_killed_in_flight_leave_nothing(path: Path) {
     for doomed in Side::BOTH {
         let mut survivor = node(path);
-        let before = Footprint::of(&survivor);
-        for op in [Op::Read, Op::Write].into_iter().cycle().take(Footprint::CYCLES / 2) {
+        let before = Footprint::at_rest(&survivor);
+        for op in [Op::Read, Op::Write].into_iter().cycle().take(Footprint::CYCLES) {
             let mut pair = match doomed {
                 Side::Source => Pair::of(path, op, node(path), survivor),
                 Side::Destination => Pair::of(path, op, survivor, node(path)),
@@ -100,7 +110,7 @@ fn peers_that_are_killed_in_flight_leave_nothing(path: Path) {
 fn regions_that_are_closed_leave_nothing_at_either_end(path: Path) {
     for mut pair in Pair::both_ways(path) {
         pair.assert_works();
-        let before = Side::BOTH.map(|side| Footprint::of(pair.node(side)));
+        let before = Side::BOTH.map(|side| Footprint::at_rest(pair.node(side)));
         for _ in 0..Footprint::CYCLES {
             pair.source.recycle();
             pair.destination.recycle();

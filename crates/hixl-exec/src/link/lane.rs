@@ -19,7 +19,7 @@ use crate::wire::{ChunkHeader, VALID, violation};
 
 /// A fraction of the ring, so that the two ends' copies overlap.
 const RING_CHUNK_BYTES: u64 = 128 << 10;
-const TCP_CHUNK_BYTES: u64 = 512 << 10;
+const TCP_CHUNK_BYTES: u64 = 1 << 20;
 const HEADER: usize = size_of::<ChunkHeader>();
 /// Stands in for the bytes of a chunk whose job has ended, at either end.
 const FILLER: usize = 4096;

@@ -11,7 +11,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::net::sockopt::{set_socket_send_buffer_size, set_tcp_congestion};
+use rustix::net::sockopt::set_socket_send_buffer_size;
 use xlane_core::{Deadline, Error, ErrorKind, Result, limits};
 use xlane_device::host::HostMemory;
 use xlane_net::{Address, Connection, descriptors};
@@ -31,7 +31,7 @@ const ACCEPT_TIMEOUT: Duration = Duration::from_secs(30);
 /// On the control pipe, this bounds how much of a piece list an urgent request can be behind. On
 /// loopback, it keeps the bytes in flight inside the cache. Lanes that cross a network are left
 /// to the kernel's own tuning.
-const SMALL_SEND_BUFFER: usize = 256 << 10;
+const SMALL_SEND_BUFFER: usize = 192 << 10;
 
 type Pipes = (Pipe, Vec<[Pipe; 2]>, Option<Neighbour>);
 
@@ -239,13 +239,11 @@ impl Setup<'_> {
 
 fn tcp_pipes(control: Connection, streams: Vec<Connection>) -> Pipes {
     let loopback = control.peer_addr().is_some_and(|peer| peer.ip().to_canonical().is_loopback());
-    // Only speed depends on these options, so a refusal is ignored.
+    // Only speed depends on these sizes, so a refusal is ignored.
     let _ = set_socket_send_buffer_size(&control, SMALL_SEND_BUFFER);
     let pipe = |connection: Connection| {
         if loopback {
             let _ = set_socket_send_buffer_size(&connection, SMALL_SEND_BUFFER);
-            // There is no congestion here, so pacing would be pure cost.
-            let _ = set_tcp_congestion(&connection, "reno");
         }
         Pipe::tcp(connection.into())
     };

@@ -60,7 +60,7 @@ impl End {
 }
 
 struct Pipe {
-    counters: [AtomicU64; 3],
+    counters: [AtomicU64; 4],
     /// Loom fails any two accesses to one of these that the ring has not ordered.
     bytes: [Cell<u64>; 2],
     producer: End,
@@ -74,8 +74,8 @@ impl Pipe {
     }
 
     fn ring(&self) -> Ring<'_> {
-        let [produced, consumed, starved] = &self.counters;
-        Ring { produced, consumed, starved, capacity: self.bytes.len() as u64 }
+        let [produced, consumed, starved, consumed_seen] = &self.counters;
+        Ring { produced, consumed, starved, consumed_seen, capacity: self.bytes.len() as u64 }
     }
 
     fn cells(&self, stretch: Stretch) -> &[Cell<u64>] {

@@ -43,8 +43,15 @@ struct List {
 }
 
 impl Outbox {
+    fn is_empty(&self) -> bool {
+        self.bytes.is_empty() && self.urgent_lists.is_empty() && self.bulk_lists.is_empty()
+    }
+
     /// Sends what waits, and then one part of a list. Says whether anything went.
     fn flush(&mut self, pipe: &Pipe) -> bool {
+        if self.is_empty() {
+            return false;
+        }
         if self.bytes.is_empty() {
             self.encode_list_part();
         }
@@ -160,7 +167,7 @@ impl Link {
         fill(&mut outbox);
         outbox.flush(&pipe);
         // A full pipe signals by itself, but nothing else would prompt the rest of a list.
-        if outbox.bytes.is_empty() && outbox.urgent_lists.len() + outbox.bulk_lists.len() > 0 {
+        if outbox.bytes.is_empty() && !outbox.is_empty() {
             self.control_task.kick();
         }
     }
@@ -202,7 +209,8 @@ impl Attending<'_> {
         let mut now = Instant::now();
         let (until, mut pacer) = (now + SPIN, Pacer::new(now));
         while !done() && now < until {
-            let worked = !self.link.inbox.is_locked() && self.link.progress(pipe);
+            let worked =
+                pipe.may_have_input() && !self.link.inbox.is_locked() && self.link.progress(pipe);
             if !worked && !pacer.idle(now) {
                 return;
             }

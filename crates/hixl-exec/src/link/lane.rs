@@ -2,6 +2,7 @@
 //! another. Each chunk is a [header](ChunkHeader), its bytes, and a one-byte trailer.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrayvec::ArrayVec;
 use xlane_core::{Error, ErrorKind, Priority, Result};
@@ -13,7 +14,7 @@ use super::{Link, Request};
 use crate::Transport;
 use crate::outcome::Stop;
 use crate::plan::{Chunk, Cursor};
-use crate::runtime::{Step, Task, Turns};
+use crate::runtime::{SPIN, Step, Task, Turns};
 use crate::transfer::Job;
 use crate::wire::{ChunkHeader, VALID, violation};
 
@@ -120,6 +121,12 @@ impl Task for Lane {
     fn attend(&mut self, polled: bool) {
         self.urgent.pipe.attend(polled);
         self.bulk.pipe.attend(polled);
+    }
+
+    /// A thread that sleeps on a socket is woken where its bytes are still in the cache, and one
+    /// that spins is not.
+    fn spin(&self) -> Duration {
+        if self.link.transport == Transport::Tcp { Duration::ZERO } else { SPIN }
     }
 }
 

@@ -50,6 +50,11 @@ impl Pipe {
         }
     }
 
+    /// A hint that takes no lock and no system call.
+    pub(super) fn may_have_input(&self) -> bool {
+        self.rings.as_ref().is_none_or(RingPipe::has_input)
+    }
+
     pub(super) fn signalled(&self) {
         self.rings.iter().for_each(|rings| rings.answer_bell(self.socket.as_fd()));
     }

@@ -32,6 +32,7 @@ pub(super) struct RingPipe {
     capacity: u64,
     ours: End,
     theirs: End,
+    consumed_seen: AtomicU64,
     hung_up: AtomicBool,
 }
 
@@ -69,7 +70,8 @@ impl RingPipe {
                     + capacity * u64::from(side),
             };
             let (ours, theirs) = (end(dialled), end(!dialled));
-            Self { file: file.clone(), capacity, ours, theirs, hung_up: AtomicBool::new(false) }
+            let (consumed_seen, hung_up) = Default::default();
+            Self { file: file.clone(), capacity, ours, theirs, consumed_seen, hung_up }
         }))
     }
 
@@ -105,6 +107,11 @@ impl RingPipe {
         }
     }
 
+    pub(super) fn has_input(&self) -> bool {
+        let Ring { produced, consumed, .. } = self.ring(self.theirs);
+        produced.load(Ordering::Relaxed) != consumed.load(Ordering::Relaxed)
+    }
+
     pub(super) fn attend(&self, polled: bool) {
         let attendance = self.attendance(self.ours);
         if polled { attendance.arrive() } else { attendance.leave() }
@@ -128,8 +135,13 @@ impl RingPipe {
     }
 
     fn ring(&self, sender: End) -> Ring<'_> {
-        let [produced, consumed, starved] = [0, 1, 2].map(|index| self.counter(sender, index));
-        Ring { produced, consumed, starved, capacity: self.capacity }
+        Ring {
+            produced: self.counter(sender, 0),
+            consumed: self.counter(sender, 1),
+            starved: self.counter(sender, 2),
+            consumed_seen: &self.consumed_seen,
+            capacity: self.capacity,
+        }
     }
 
     fn attendance(&self, end: End) -> Attendance<'_> {

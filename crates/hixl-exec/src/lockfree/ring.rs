@@ -10,6 +10,8 @@ pub(crate) struct Ring<'a> {
     pub(crate) consumed: &'a AtomicU64,
     /// 1 once the producer has found the ring full, until the consumer notices.
     pub(crate) starved: &'a AtomicU64,
+    /// The producer's last sight of `consumed`, which spares it a cache miss while there is room.
+    pub(crate) consumed_seen: &'a AtomicU64,
     /// A power of two.
     pub(crate) capacity: u64,
 }
@@ -31,13 +33,20 @@ impl Ring<'_> {
     /// Offers the free room to `fill`, which returns how much it used, and publishes that.
     pub(crate) fn produce(self, fill: impl FnMut(Stretch) -> u64) -> Result<u64, Corrupt> {
         let produced = self.produced.load(Ordering::Relaxed);
-        let used = || self.between(self.consumed.load(Ordering::Acquire), produced);
-        let mut room = self.capacity - used()?;
+        let room_now = || {
+            let consumed = self.consumed.load(Ordering::Acquire);
+            self.consumed_seen.store(consumed, Ordering::Relaxed);
+            self.between(consumed, produced).map(|used| self.capacity - used)
+        };
+        let mut room = match self.between(self.consumed_seen.load(Ordering::Relaxed), produced) {
+            Ok(used) if used < self.capacity / 2 => self.capacity - used,
+            _ => room_now()?,
+        };
         if room == 0 {
             self.starved.swap(1, Ordering::Relaxed);
             // Pairs with `relieves_producer`: we see the room, or the consumer sees the flag.
             fence(Ordering::SeqCst);
-            room = self.capacity - used()?;
+            room = room_now()?;
         }
         Ok(self.advance(self.produced, produced, room, fill))
     }

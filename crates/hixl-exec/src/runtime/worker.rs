@@ -36,6 +36,11 @@ pub(crate) trait Task: Send {
 
     /// Whether the task is now being polled, and so needs no signal.
     fn attend(&mut self, _polled: bool) {}
+
+    /// How long the task is still polled after its last work.
+    fn spin(&self) -> Duration {
+        SPIN
+    }
 }
 
 enum Order {
@@ -185,7 +190,7 @@ impl Tasks {
                     if tired {
                         task.attend(true);
                     }
-                    *until = *worked.insert(Instant::now()) + SPIN;
+                    *until = *worked.insert(Instant::now()) + task.spin();
                     index += 1;
                 }
                 Step::Idle if tired => {
@@ -205,7 +210,10 @@ fn run(shared: &Shared, mut poll: Poll) {
     let mut next_poll = Instant::now();
     let mut pacer = Pacer::new(next_poll);
     while !shared.is_stopped() {
-        while let Some(order) = shared.orders.pop() {
+        // Finding the queue empty is much cheaper this way than by `pop`.
+        while !shared.orders.is_empty()
+            && let Some(order) = shared.orders.pop()
+        {
             match order {
                 Order::Kick(token) => drop(tasks.wake(token)),
                 Order::Spawn(token, mut task) => {

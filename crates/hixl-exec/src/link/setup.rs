@@ -46,13 +46,13 @@ pub(crate) fn local_socket_name(life: Life) -> String {
 pub(crate) fn dial(core: &Arc<Core>, address: &Address, limit: TimeLimit) -> Result<Peer> {
     let setup = Setup { core, deadline: limit.deadline };
     core.has_room()?;
-    let patience = |why: Error| match why.kind() {
-        ErrorKind::Timeout => why.context(limit.error()),
-        _ => why,
-    };
-    let connection = Connection::dial(address, &core.secret, limit.deadline).map_err(patience)?;
+    let failed = |why: Error| why.context(format_args!("cannot connect to {address}"));
+    // This error has the address in it already, but not the timeout.
+    let connection = Connection::dial(address, &core.secret, limit.deadline).map_err(|why| {
+        if why.kind() == ErrorKind::Timeout { failed(limit.error()) } else { why }
+    })?;
     let link = || {
-        let link = setup.dial(connection).map_err(patience)?.start(core)?;
+        let link = setup.dial(connection)?.start(core)?;
         let _keeper = link.keep();
         // The peer's end exists, and can be fenced, only once this is answered.
         transfer::notify(&link, None, limit)?.wait().map_err(|why| match why.kind() {
@@ -61,7 +61,7 @@ pub(crate) fn dial(core: &Arc<Core>, address: &Address, limit: TimeLimit) -> Res
         })?;
         Ok(Peer::on(link))
     };
-    link().map_err(|why: Error| why.context(format_args!("cannot connect to {address}")))
+    link().map_err(failed)
 }
 
 pub(crate) fn accept(core: &Arc<Core>, connection: Connection) {

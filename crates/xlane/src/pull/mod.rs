@@ -45,8 +45,7 @@ impl Pull {
     pub(crate) fn run(self) -> Result<()> {
         self.pull().map_err(|failure| match failure.downcast_ref().map(Error::kind) {
             Some(ErrorKind::Timeout) => {
-                let timeout = humantime::format_duration(self.timeout);
-                anyhow!("{failure:#}; if the server is only slow, raise --timeout from {timeout}")
+                anyhow!("{failure:#}; if the server is only slow, raise --timeout")
             }
             _ => failure,
         })

@@ -57,9 +57,7 @@ impl Peer {
         let redeem = || -> Result<Offer> {
             let offer = Offer::from_ticket(ticket)?;
             transfer::check_life(&self.link, &offer)?;
-            if let (Some((pool, _)), Some(neighbour)) = (offer.place.pool, self.link.neighbour())
-                && neighbour.pool(pool).is_none()
-            {
+            if !self.map_pool(&offer) {
                 let ask = |id| Frame::Redeem { id, key: offer.key };
                 self.link.look_up(TimeLimit::start(timeout), ask)?;
             }
@@ -71,10 +69,14 @@ impl Peer {
 
     fn adopt(&self, offer: Offer) -> RemoteRegion {
         // Mapping the pool now spares the first transfer, and frees the descriptor in transit.
-        if let (Some((pool, _)), Some(neighbour)) = (offer.place.pool, self.link.neighbour()) {
-            neighbour.pool(pool);
-        }
+        self.map_pool(&offer);
         RemoteRegion { offer: Arc::new(offer) }
+    }
+
+    /// Maps the pool of `offer`, if this link can use one. `false` if the peer has not sent it.
+    fn map_pool(&self, offer: &Offer) -> bool {
+        let wanted = offer.place.pool.zip(self.link.neighbour());
+        wanted.is_none_or(|((pool, _), neighbour)| neighbour.pool(pool).is_some())
     }
 
     /// Copies `pieces` from `remote` into `local`, and waits until they have arrived.

@@ -17,8 +17,8 @@ use crate::plan::{Chunk, Plan};
 use crate::wire::{Life, Place};
 use crate::{CallerPath, Path};
 
-/// `process_vm_readv` pays for each piece, and the ring for a second copy of each byte. This is
-/// the mean length of a piece at which the two break even.
+/// `process_vm_readv` pays for each piece, and the ring for a second copy of each byte. The ring
+/// is the faster on `small`, and the call on `r1`; this mean length of a piece lies between them.
 const CROSS_MEMORY_PIECE: u64 = 16 << 10;
 /// So few pieces cost less than waking the peer would.
 const FEW_PIECES: u64 = 16;

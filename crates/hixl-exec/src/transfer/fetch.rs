@@ -29,7 +29,7 @@ pub(super) fn start(
     ask: impl FnOnce(&Link, &Job) + Send + Sync + 'static,
 ) {
     link.enlist(job.id, Request::Fetch(job.clone()));
-    job.end_with(&job.node);
+    job.watch_memory();
     match source.filter(|_| job.plan.bytes() > 0) {
         Some(source) => {
             let theirs = link.clone();

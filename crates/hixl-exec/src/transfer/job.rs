@@ -29,7 +29,7 @@ pub(crate) struct Job {
     pub(crate) id: RequestId,
     pub(crate) priority: Priority,
     pub(crate) plan: Arc<Plan>,
-    pub(super) node: Arc<Node>,
+    node: Arc<Node>,
     gate: Gate<()>,
     streamed: AtomicU64,
     sequel: Mutex<Option<Sequel>>,
@@ -39,7 +39,7 @@ type Then = Box<dyn FnOnce(&Job, Result<Path>) + Send>;
 
 struct Sequel {
     then: Then,
-    watches: Vec<Watch>,
+    watch: Option<Watch>,
 }
 
 /// Keeps both the job and its memory open.
@@ -61,17 +61,17 @@ impl Job {
         then: impl FnOnce(&Job, Result<Path>) + Send + 'static,
     ) -> Arc<Self> {
         let Spec { id, priority, node, plan } = spec;
-        let sequel = Mutex::new(Some(Sequel { then: Box::new(then), watches: Vec::new() }));
+        let sequel = Mutex::new(Some(Sequel { then: Box::new(then), watch: None }));
         let (plan, gate, streamed) = (Arc::new(plan), Gate::new(()), AtomicU64::new(0));
         Arc::new(Self { id, priority, plan, node, gate, streamed, sequel })
     }
 
-    /// Has the job fail as soon as `node` closes, even if no chunk is moving then.
-    pub(super) fn end_with(self: &Arc<Self>, node: &Arc<Node>) {
+    /// Has the job fail as soon as its memory closes, even if no chunk is moving then.
+    pub(super) fn watch_memory(self: &Arc<Self>) {
         let job = self.clone();
-        let watch = node.watch(move |why| job.stop(why));
+        let watch = self.node.watch(move |why| job.stop(why));
         if let Some(sequel) = &mut *self.sequel.lock() {
-            sequel.watches.push(watch);
+            sequel.watch = Some(watch);
         }
     }
 
@@ -120,8 +120,8 @@ impl Job {
     pub(crate) fn end(&self, result: Result<Path>) {
         let sequel = self.sequel.lock().take();
         let quiet = self.gate.close();
-        if let Some(Sequel { then, watches }) = sequel {
-            drop(watches);
+        if let Some(Sequel { then, watch }) = sequel {
+            drop(watch);
             if quiet.is_err() {
                 // The stuck chunk may yet land anywhere in its ranges, so nothing else may use them.
                 let _ = self.node.outermost().close();

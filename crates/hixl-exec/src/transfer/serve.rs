@@ -29,7 +29,7 @@ pub(crate) fn serve_read(link: &Arc<Link>, spec: Spec, inline: bool) {
         }
     });
     link.enlist(id, Request::Feed(job.clone()));
-    job.end_with(&job.node);
+    job.watch_memory();
     link.feed(job);
 }
 

@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+mod command;
 mod deadline;
 mod device;
 mod dtype;
@@ -12,10 +13,11 @@ mod range;
 mod rank;
 mod stream;
 
+pub use command::{Command, Launch};
 pub use deadline::Deadline;
-pub use device::{Capabilities, Device, DeviceId, Memory, MemoryKind};
+pub use device::{Capabilities, Device, DeviceId, Importer, Memory, MemoryKind};
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Refused, Result};
 pub use range::{CopyRange, OutOfBounds, RangeSet, span};
 pub use rank::Rank;
-pub use stream::{Command, Priority, Sequence, Stream};
+pub use stream::{Event, Priority, Sequence, Stream};

@@ -53,7 +53,7 @@ pub const PENDING_TRANSFERS: Limit = Limit::new(1 << 16, "pending transfers on a
 /// Unread bytes that a link holds for notifications, and for each channel, counting 64 extra for
 /// each message. At the limit, the sender waits for room.
 pub const UNREAD_BYTES: Limit = Limit::new(4 << 20, "unread bytes from a peer");
-/// Commands that wait in a host stream. At the limit, the submitter waits for room.
+/// Commands that wait in a stream. At the limit, the submitter waits for room.
 pub const STREAM_DEPTH: Limit = Limit::new(1 << 12, "commands in a stream");
 
 #[cfg(test)]

@@ -1,9 +1,9 @@
+use std::any::Any;
 use std::fmt;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CopyRange, Deadline, DeviceId, Memory, Refused, Result, limits, span};
+use crate::{Command, Deadline, DeviceId, Refused, Result};
 
 /// Which work goes first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -20,62 +20,6 @@ pub enum Priority {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Sequence(pub u64);
 
-/// Work for a [`Stream`]. It owns all that it uses, and lets go once it has ended.
-#[non_exhaustive]
-pub enum Command {
-    /// Made by [`Command::copy`], so its ranges are in bounds.
-    #[non_exhaustive]
-    Copy {
-        /// The memory to read.
-        src: Arc<dyn Memory>,
-        /// The memory to write.
-        dst: Arc<dyn Memory>,
-        /// What to copy, in no particular order.
-        ranges: Vec<CopyRange>,
-    },
-    /// Made by [`Command::host_function`].
-    #[non_exhaustive]
-    HostFunction {
-        /// What to run.
-        function: Box<dyn FnOnce() + Send>,
-    },
-}
-
-impl Command {
-    /// A batch of copies. The ranges are checked here, once, for every back end.
-    pub fn copy(
-        src: Arc<dyn Memory>,
-        dst: Arc<dyn Memory>,
-        ranges: Vec<CopyRange>,
-    ) -> Result<Self> {
-        limits::PIECES.check(ranges.len() as u64)?;
-        let (src_size, dst_size) = (src.size(), dst.size());
-        for range in &ranges {
-            span(range.src, range.len, src_size)?;
-            span(range.dst, range.len, dst_size)?;
-        }
-        Ok(Self::Copy { src, dst, ranges })
-    }
-
-    /// A function that the host runs after all earlier commands.
-    ///
-    /// It holds up the stream, and must not allocate, free, submit or wait on the device.
-    pub fn host_function(function: impl FnOnce() + Send + 'static) -> Self {
-        Self::HostFunction { function: Box::new(function) }
-    }
-}
-
-impl fmt::Debug for Command {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Copy { src, dst, ranges } => {
-                write!(f, "Copy({} ranges, {src:?} to {dst:?})", ranges.len())
-            }
-            Self::HostFunction { .. } => f.write_str("HostFunction"),
-        }
-    }
-}
-
 /// An in-order queue of commands: the only way to run work on a device.
 ///
 /// The first failure, or an abort, ends the stream: later commands are dropped unrun, and waiting
@@ -84,7 +28,8 @@ pub trait Stream: Send + Sync + fmt::Debug {
     /// The device that runs the commands.
     fn device(&self) -> DeviceId;
 
-    /// Queues `command`, waiting until `deadline` for room. A refusal hands the command back.
+    /// Queues `command`, waiting until `deadline` for room. A refusal hands the command back, and
+    /// leaves the stream as it was.
     fn submit(&self, command: Command, deadline: Deadline) -> Result<Sequence, Refused<Command>>;
 
     /// The last command that has completed, as have all before it. This only rises.
@@ -99,4 +44,20 @@ pub trait Stream: Send + Sync + fmt::Debug {
     ///
     /// If it has not by `deadline`, the error is [`Stuck`](crate::ErrorKind::Stuck).
     fn abort(&self, deadline: Deadline) -> Result<()>;
+}
+
+/// A point in a stream, which other streams and the host can wait for.
+///
+/// It is [recorded](Command::record) once, and is not complete before that, so it can be handed
+/// out ahead of the work that it stands for. If its stream ends first, it fails with that error.
+pub trait Event: Any + Send + Sync + fmt::Debug {
+    /// The device whose streams can use the event.
+    fn device(&self) -> DeviceId;
+
+    /// Whether the event is complete. This never waits.
+    fn is_complete(&self) -> Result<bool>;
+
+    /// Waits until the event is complete. After a [`Timeout`](crate::ErrorKind::Timeout) it may
+    /// still become so.
+    fn wait(&self, deadline: Deadline) -> Result<()>;
 }

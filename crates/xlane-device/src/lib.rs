@@ -20,4 +20,5 @@
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64", target_endian = "little")))]
 compile_error!("xlane runs on 64-bit little-endian Linux");
 
+mod export;
 pub mod host;

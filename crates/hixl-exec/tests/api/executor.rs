@@ -7,7 +7,9 @@ use hixl_exec::{
     Access, Engine, Error, ErrorKind, Executor, ExecutorBuilder, Path, Priority, Rank, RankInfo,
     Region, Result, Task,
 };
-use xlane_core::{Capabilities, Device, DeviceId, Memory, MemoryKind, Stream};
+use xlane_core::{
+    Capabilities, CopyRange, Device, DeviceId, Event, Importer, Memory, MemoryKind, Stream,
+};
 use xlane_device::host::Host;
 
 use crate::fixture::{LONG, contents, kind, pattern, piece, settings};
@@ -169,6 +171,30 @@ impl Device for FewContexts {
 
     fn create_stream(&self, priority: Priority) -> Result<Arc<dyn Stream>> {
         Host::new().create_stream(priority)
+    }
+
+    fn create_event(&self) -> Result<Arc<dyn Event>> {
+        Host::new().create_event()
+    }
+
+    fn pin(&self, memory: Arc<dyn Memory>) -> Result<Arc<dyn Memory>> {
+        Host::new().pin(memory)
+    }
+
+    fn copy(&self, src: &Arc<dyn Memory>, dst: &Arc<dyn Memory>, what: &[CopyRange]) -> Result<()> {
+        Host::new().copy(src, dst, what)
+    }
+
+    fn importer(&self) -> Result<Importer> {
+        Host::new().importer()
+    }
+
+    fn export(&self, memory: &Arc<dyn Memory>, importer: Importer) -> Result<Vec<u8>> {
+        Host::new().export(memory, importer)
+    }
+
+    fn import(&self, exported: &[u8]) -> Result<Arc<dyn Memory>> {
+        Host::new().import(exported)
     }
 }
 

@@ -90,6 +90,14 @@ impl HostMemory {
         Self { start, len, writable: true, owner: Owner::Caller }
     }
 
+    /// `memory` as what it is, if it is on the host: pinned memory is.
+    pub fn of(memory: &dyn Memory) -> Result<&Self> {
+        (memory as &dyn Any).downcast_ref().ok_or_else(|| {
+            let message = format!("the host cannot reach memory on {}", memory.device());
+            Error::new(ErrorKind::InvalidArgument, message)
+        })
+    }
+
     /// The descriptor by which another process can import this memory, if it was made shared.
     pub fn export(&self) -> Option<BorrowedFd<'_>> {
         match &self.owner {
@@ -110,6 +118,12 @@ impl HostMemory {
     pub fn view_mut(&self) -> Option<ViewMut<'_>> {
         // SAFETY: the bytes are writable, and this type makes no reference to them but atomics.
         self.writable.then(|| unsafe { ViewMut::new(self.view()) })
+    }
+
+    /// Like [`view_mut`](Self::view_mut), for the destination of a command.
+    pub(crate) fn destination(&self) -> Result<ViewMut<'_>> {
+        let read_only = || Error::new(ErrorKind::InvalidArgument, "the destination is read-only");
+        self.view_mut().ok_or_else(read_only)
     }
 
     /// The word at byte `offset`, if it is aligned, in bounds and writable.
@@ -204,6 +218,10 @@ impl Memory for HostMemory {
     #[inline]
     fn size(&self) -> u64 {
         self.len as u64
+    }
+
+    fn address(&self) -> u64 {
+        self.start.expose_provenance().get() as u64
     }
 }
 

@@ -6,6 +6,8 @@
 mod available;
 #[expect(unsafe_code)]
 mod copy;
+mod event;
+mod export;
 #[expect(unsafe_code)]
 mod io;
 #[expect(unsafe_code)]
@@ -23,7 +25,10 @@ pub use copy::{Stores, copy_instructions, copy_ranges, gather, scatter};
 pub use io::{MAX_VECTORS, read_process, receive, send};
 pub use memory::HostMemory;
 pub use view::{View, ViewMut};
-use xlane_core::{Capabilities, Device, DeviceId, Memory, MemoryKind, Priority, Result, Stream};
+use xlane_core::{
+    Capabilities, Command, CopyRange, Device, DeviceId, Event, Importer, Memory, MemoryKind,
+    Priority, Result, Stream,
+};
 
 /// The host as a device. Each of its streams is a thread.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,7 +48,10 @@ impl Device for Host {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities::HOST_ADDRESSABLE | Capabilities::EXPORT
+        Capabilities::HOST_ADDRESSABLE
+            | Capabilities::EXPORT
+            | Capabilities::BATCHED_DEVICE_COPIES
+            | Capabilities::ABORT
     }
 
     fn bind_thread(&self) -> Result<()> {
@@ -58,7 +66,37 @@ impl Device for Host {
         }))
     }
 
+    fn pin(&self, memory: Arc<dyn Memory>) -> Result<Arc<dyn Memory>> {
+        HostMemory::of(&*memory)?;
+        Ok(memory)
+    }
+
     fn create_stream(&self, _: Priority) -> Result<Arc<dyn Stream>> {
         Ok(Arc::new(stream::HostStream::start()?))
+    }
+
+    fn create_event(&self) -> Result<Arc<dyn Event>> {
+        Ok(Arc::new(event::HostEvent::default()))
+    }
+
+    fn copy(
+        &self,
+        src: &Arc<dyn Memory>,
+        dst: &Arc<dyn Memory>,
+        ranges: &[CopyRange],
+    ) -> Result<()> {
+        stream::touch_memory(&Command::copy(src.clone(), dst.clone(), ranges.to_vec())?)
+    }
+
+    fn importer(&self) -> Result<Importer> {
+        Ok(Importer(std::process::id().into()))
+    }
+
+    fn export(&self, memory: &Arc<dyn Memory>, importer: Importer) -> Result<Vec<u8>> {
+        export::export(HostMemory::of(&**memory)?, importer)
+    }
+
+    fn import(&self, exported: &[u8]) -> Result<Arc<dyn Memory>> {
+        Ok(Arc::new(export::import(exported)?))
     }
 }

@@ -1,18 +1,21 @@
 //! A stream on the host: one thread that runs commands in order.
 
-use std::any::Any;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use xlane_core::{
-    Command, Deadline, DeviceId, Error, ErrorKind, Memory, Refused, Result, Sequence, Stream,
-    limits,
+    Command, Deadline, DeviceId, Error, ErrorKind, Event, Refused, Result, Sequence, Stream, limits,
 };
 
+use super::event::HostEvent;
 use super::{HostMemory, Stores, copy_ranges};
+
+/// How soon a stream that is waiting for an event notices an abort.
+const ABORT_CHECK: Duration = Duration::from_millis(5);
 
 #[derive(Debug)]
 pub(super) struct HostStream(Arc<Shared>);
@@ -60,6 +63,23 @@ impl HostStream {
         let ready = ready(&state);
         (state, ready)
     }
+
+    /// Locks the state once it can take `command`.
+    fn admit(&self, command: &Command, deadline: Deadline) -> Result<MutexGuard<'_, State>> {
+        vet(command, deadline)?;
+        let depth = limits::STREAM_DEPTH.max();
+        let (state, has_room) =
+            self.lock_when(deadline, |state| (state.waiting.len() as u64) < depth);
+        state.ended.clone().map_or(Ok(()), Err)?;
+        if !has_room {
+            let message = format!("the stream still holds {depth} commands at the deadline");
+            return Err(Error::new(ErrorKind::Timeout, message));
+        }
+        if let Command::Record { event, .. } = command {
+            HostEvent::of(&**event)?.claim()?;
+        }
+        Ok(state)
+    }
 }
 
 impl Shared {
@@ -69,42 +89,73 @@ impl Shared {
             self.changed.wait_while(&mut state, |state| state.waiting.is_empty() && !state.dropped);
             let Some(command) = state.waiting.pop_front() else { return };
             state.running = true;
-            if state.ended.is_some() {
-                MutexGuard::unlocked(&mut state, || drop(command));
-            } else {
-                match MutexGuard::unlocked(&mut state, || run(command)) {
-                    Ok(()) => state.completed.0 += 1,
-                    Err(error) => state.ended = Some(error),
-                }
+            let ended = state.ended.clone();
+            match MutexGuard::unlocked(&mut state, || self.run(command, ended)) {
+                Ok(()) => state.completed.0 += 1,
+                Err(error) => drop(state.ended.get_or_insert(error)),
             }
             state.running = false;
             self.changed.notify_all();
         }
     }
-}
 
-fn run(command: Command) -> Result<()> {
-    let failed = |why| Error::new(ErrorKind::Device, why);
-    match command {
-        Command::Copy { src, dst, ranges, .. } => {
-            let dst = on_host(&*dst)?.view_mut();
-            let dst = dst.ok_or_else(|| failed("the destination of a copy is read-only"))?;
-            let stores = Stores::for_size(ranges.iter().map(|range| range.len).sum());
-            copy_ranges(on_host(&*src)?.view(), dst, ranges.iter().copied(), stores);
-            Ok(())
+    /// Runs `command`, unless the stream has `ended`.
+    fn run(&self, command: Command, ended: Option<Error>) -> Result<()> {
+        match (command, ended) {
+            (Command::Record { event, .. }, ended) => {
+                HostEvent::of(&*event)?.settle(ended.map_or(Ok(()), Err))
+            }
+            (_, Some(error)) => Err(error),
+            (Command::WaitFor { event, .. }, _) => self.wait_for(&*event),
+            (Command::HostFunction { function, .. }, _) => catch_unwind(AssertUnwindSafe(function))
+                .map_err(|_| Error::new(ErrorKind::Device, "a host function panicked")),
+            (other, _) => touch_memory(&other),
         }
-        Command::HostFunction { function, .. } => {
-            catch_unwind(AssertUnwindSafe(function)).map_err(|_| failed("a host function panicked"))
+    }
+
+    fn wait_for(&self, event: &dyn Event) -> Result<()> {
+        while !event.is_complete()? {
+            self.state.lock().ended.clone().map_or(Ok(()), Err)?;
+            let _ = event.wait(Deadline::after(ABORT_CHECK));
         }
-        other => Err(Error::new(ErrorKind::Unsupported, format!("the host cannot run {other:?}"))),
+        Ok(())
     }
 }
 
-fn on_host(memory: &dyn Memory) -> Result<&HostMemory> {
-    (memory as &dyn Any).downcast_ref().ok_or_else(|| {
-        let message = format!("a host stream cannot reach memory on {}", memory.device());
-        Error::new(ErrorKind::InvalidArgument, message)
-    })
+/// Runs a copy or a fill of host memory.
+pub(crate) fn touch_memory(command: &Command) -> Result<()> {
+    match command {
+        Command::Copy { src, dst, ranges, .. } => {
+            let (src, dst) = (HostMemory::of(&**src)?, HostMemory::of(&**dst)?.destination()?);
+            let stores = Stores::for_size(ranges.iter().map(|range| range.len).sum());
+            copy_ranges(src.view(), dst, ranges.iter().copied(), stores);
+        }
+        Command::Fill { dst, range, byte, .. } => {
+            let dst = HostMemory::of(&**dst)?.destination()?;
+            dst.slice(range.start, range.end - range.start).fill(*byte);
+        }
+        other => return Err(unsupported(other)),
+    }
+    Ok(())
+}
+
+/// Refuses a command that the host could not run.
+fn vet(command: &Command, deadline: Deadline) -> Result<()> {
+    command.check()?;
+    match command {
+        Command::Copy { src, dst, .. } => {
+            HostMemory::of(&**src).and(HostMemory::of(&**dst))?.destination().map(drop)
+        }
+        Command::Fill { dst, .. } => HostMemory::of(&**dst)?.destination().map(drop),
+        Command::Record { event, .. } => HostEvent::of(&**event).map(drop),
+        Command::WaitFor { event, .. } => HostEvent::of(&**event)?.wait_until_claimed(deadline),
+        Command::HostFunction { .. } => Ok(()),
+        other => Err(unsupported(other)),
+    }
+}
+
+fn unsupported(command: &Command) -> Error {
+    Error::new(ErrorKind::Unsupported, format_args!("the host cannot run {command:?}"))
 }
 
 impl Stream for HostStream {
@@ -113,20 +164,15 @@ impl Stream for HostStream {
     }
 
     fn submit(&self, command: Command, deadline: Deadline) -> Result<Sequence, Refused<Command>> {
-        let depth = limits::STREAM_DEPTH.max();
-        let (mut state, has_room) =
-            self.lock_when(deadline, |state| (state.waiting.len() as u64) < depth);
-        if let Some(error) = state.ended.clone() {
-            return Err(Refused::new(error, command));
+        match self.admit(&command, deadline) {
+            Ok(mut state) => {
+                state.waiting.push_back(command);
+                state.submitted.0 += 1;
+                self.0.changed.notify_all();
+                Ok(state.submitted)
+            }
+            Err(error) => Err(Refused::new(error, command)),
         }
-        if !has_room {
-            let message = format!("the stream still holds {depth} commands at the deadline");
-            return Err(Refused::new(Error::new(ErrorKind::Timeout, message), command));
-        }
-        state.waiting.push_back(command);
-        state.submitted.0 += 1;
-        self.0.changed.notify_all();
-        Ok(state.submitted)
     }
 
     fn completed(&self) -> Sequence {

@@ -104,6 +104,12 @@ impl<'a> ViewMut<'a> {
         // SAFETY: by their constructors, `src` is readable and `self` writable for `len` bytes.
         unsafe { copy_bytes(src.as_ptr(), self.as_mut_ptr(), src.len) }
     }
+
+    /// Sets every byte to `byte`.
+    pub fn fill(self, byte: u8) {
+        // SAFETY: by its constructor, `self` is writable for `len` bytes.
+        unsafe { self.0.start.write_bytes(byte, self.0.len) }
+    }
 }
 
 impl<'a> From<&'a [u8]> for View<'a> {

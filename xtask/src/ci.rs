@@ -7,15 +7,16 @@ use xshell::cmd;
 
 use crate::prerequisite::{CLIPPY, PYTHON, RUSTFMT};
 use crate::workspace::Workspace;
-use crate::{layering, suites, venv};
+use crate::{codegen, layering, suites, venv};
 
 const PYTHON_LINTERS: [&str; 3] = ["ruff==0.17.8", "mypy==2.5.0", venv::NUMPY];
 
 type Step = fn(&Workspace) -> Result<()>;
 
-const STEPS: [(&str, Step); 11] = [
+const STEPS: [(&str, Step); 12] = [
     ("rustfmt", rustfmt),
     ("layering", layering::check),
+    ("codegen", codegen::check),
     ("python", python),
     ("clippy", clippy),
     ("rustdoc", rustdoc),

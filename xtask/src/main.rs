@@ -1,6 +1,7 @@
 //! The project's automation, run as `cargo xtask <task>`.
 
 mod ci;
+mod codegen;
 mod compare;
 mod layering;
 mod prerequisite;
@@ -21,6 +22,12 @@ use crate::workspace::Workspace;
 enum Task {
     /// Run every check: format, lints, docs, layering, tests, benches and examples
     Ci,
+    /// Rewrite the generated code from its tables
+    Codegen {
+        /// Change nothing, and fail if a file is stale
+        #[arg(long)]
+        check: bool,
+    },
     /// Run the multi-process tests
     Integration {
         /// Run only the tests whose names contain one of these
@@ -35,6 +42,8 @@ fn run(task: Task) -> Result<()> {
     let workspace = Workspace::load()?;
     match task {
         Task::Ci => ci::run(&workspace),
+        Task::Codegen { check: true } => codegen::check(&workspace),
+        Task::Codegen { check: false } => codegen::rewrite(&workspace),
         Task::Integration { filters } => suites::integration(&workspace, &filters),
         Task::Compare(options) => compare::run(&workspace, &options),
     }

@@ -1,0 +1,81 @@
+//! An opened runtime.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use crate::generated::Functions;
+use crate::{Attempt, Library, LoadError, search};
+
+/// The functions of one ACL library, which stays loaded until the process ends.
+///
+/// Opening calls none of them. Nor does it show that there is a device: without a driver, CANN
+/// puts a stub in its place.
+pub struct Acl {
+    pub(crate) functions: Functions,
+    path: PathBuf,
+}
+
+impl Acl {
+    /// Finds the runtime and opens it.
+    ///
+    /// If `XLANE_ACL_LIBRARY` is set and not empty, only that file is tried. Otherwise
+    /// `libacl_rt.so`, and after it the older `libascendcl.so`, is looked for:
+    ///
+    /// 1. by the dynamic linker, which prefers a copy that the process has already loaded;
+    /// 2. in `$ASCEND_HOME_PATH/lib64`;
+    /// 3. in `$ASCEND_TOOLKIT_HOME/lib64`;
+    /// 4. in `/usr/local/Ascend/cann/lib64`.
+    ///
+    /// These variables choose code to run, so they are trusted as `LD_LIBRARY_PATH` is.
+    pub fn load() -> Result<Self, LoadError> {
+        let (paths, cure) = search::candidates(|name| std::env::var_os(name));
+        let mut attempts = Vec::new();
+        for path in paths {
+            // SAFETY: whoever set up the process put ACL under this name.
+            match unsafe { Self::attempt(path) } {
+                Ok(acl) => return Ok(acl),
+                Err(attempt) => attempts.push(attempt),
+            }
+        }
+        Err(LoadError { attempts, cure })
+    }
+
+    /// Opens one library. A name with no `/` is left to the dynamic linker to find.
+    ///
+    /// # Safety
+    ///
+    /// The library's initialisers run, and must be sound. Whatever it exports under the name of an
+    /// ACL function must have that function's signature.
+    pub unsafe fn open(path: impl AsRef<Path>) -> Result<Self, LoadError> {
+        // SAFETY: the caller vouches for the library.
+        unsafe { Self::attempt(path.as_ref().into()) }.map_err(|attempt| LoadError {
+            attempts: vec![attempt],
+            cure: "give the path of libacl_rt.so from CANN 8.5.0 or later",
+        })
+    }
+
+    /// The name or path by which the library was opened.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Acl::open`].
+    unsafe fn attempt(path: PathBuf) -> Result<Self, Attempt> {
+        // SAFETY: the caller vouches for the initialisers and the signatures.
+        match unsafe { Library::open(&path).and_then(|library| Functions::find(&library)) } {
+            Ok(functions) => Ok(Self { functions, path }),
+            Err(reason) => Err(Attempt { path, reason }),
+        }
+    }
+}
+
+impl fmt::Debug for Acl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Acl")
+            .field("path", &self.path)
+            .field("capabilities", &self.capabilities())
+            .finish_non_exhaustive()
+    }
+}

@@ -64,6 +64,8 @@ bitflags::bitflags! {
         /// An abort discards the commands that are waiting. Without this, copies and kernels that
         /// were already submitted still run, and the abort waits for them.
         const ABORT = 1 << 3;
+        /// Address space can be reserved, and the device's memory mapped into it.
+        const VIRTUAL_MEMORY = 1 << 4;
     }
 }
 

@@ -1,3 +1,4 @@
+use std::num::NonZeroI32;
 use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
@@ -60,13 +61,15 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: Box<str>,
+    #[serde(skip)]
+    driver_code: Option<NonZeroI32>,
 }
 
 impl Error {
     /// An error of `kind` that displays as `message`.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string().into() }
+        Self { kind, message: message.to_string().into(), driver_code: None }
     }
 
     /// An operating-system failure met while `doing` something.
@@ -102,11 +105,22 @@ impl Error {
         self.kind
     }
 
+    /// The number with which a device's driver reported the failure, if one in this process did.
+    pub fn driver_code(&self) -> Option<i32> {
+        self.driver_code.map(NonZeroI32::get)
+    }
+
+    /// The same error, as reported by a device's driver with `code`.
+    #[must_use]
+    pub fn with_driver_code(self, code: i32) -> Self {
+        Self { driver_code: NonZeroI32::new(code), ..self }
+    }
+
     /// The same error, with `context` in front of its message.
     #[cold]
     #[must_use]
     pub fn context(self, context: impl fmt::Display) -> Self {
-        Self::new(self.kind, format_args!("{context}: {}", self.message))
+        Self { message: format!("{context}: {}", self.message).into(), ..self }
     }
 }
 
@@ -148,6 +162,13 @@ mod tests {
     fn context_keeps_the_kind() {
         let error = Error::new(ErrorKind::Timeout, "too slow").context("key 7");
         assert_eq!((error.kind(), &*error.to_string()), (ErrorKind::Timeout, "key 7: too slow"));
+    }
+
+    #[test]
+    fn context_keeps_the_drivers_code() {
+        let error = Error::new(ErrorKind::Device, "no context");
+        assert_eq!(error.driver_code(), None);
+        assert_eq!(error.with_driver_code(107_002).context("key 7").driver_code(), Some(107_002));
     }
 
     #[test]

@@ -55,6 +55,9 @@ pub const PENDING_TRANSFERS: Limit = Limit::new(1 << 16, "pending transfers on a
 pub const UNREAD_BYTES: Limit = Limit::new(4 << 20, "unread bytes from a peer");
 /// Commands that wait in a stream. At the limit, the submitter waits for room.
 pub const STREAM_DEPTH: Limit = Limit::new(1 << 12, "commands in a stream");
+/// Commands under way in an accelerator's stream: few enough to fit in the driver's own queue,
+/// where a wait for room would have no deadline.
+pub const ACCELERATOR_STREAM_DEPTH: Limit = Limit::new(256, "commands in an accelerator's stream");
 
 #[cfg(test)]
 mod tests {

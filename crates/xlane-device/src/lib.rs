@@ -20,5 +20,14 @@
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64", target_endian = "little")))]
 compile_error!("xlane runs on 64-bit little-endian Linux");
 
+pub mod accelerator;
+mod backends;
 mod export;
 pub mod host;
+
+pub use accelerator::Accelerator;
+pub use backends::{BackendSurvey, DeviceInfo, open, survey};
+pub use xlane_core::{
+    Capabilities, Command, CopyRange, Deadline, Device, DeviceId, Error, ErrorKind, Event,
+    Importer, Memory, MemoryKind, Priority, Refused, Result, Sequence, Stream,
+};

@@ -23,6 +23,7 @@ pub struct HostMemory {
 enum Owner {
     Mapped { _mapping: Mapping, file: Option<OwnedFd> },
     Buffer(Parked),
+    Pinned { backend: &'static str, _pin: Box<dyn Any + Send + Sync> },
     Caller,
 }
 
@@ -88,6 +89,25 @@ impl HostMemory {
     /// mutable one while it is read.
     pub unsafe fn from_raw_parts(start: NonNull<u8>, len: usize) -> Self {
         Self { start, len, writable: true, owner: Owner::Caller }
+    }
+
+    /// Memory that `backend` has pinned, and unpins when `pin` is dropped.
+    ///
+    /// # Safety
+    /// As for [`from_raw_parts`](Self::from_raw_parts), for as long as `pin` lives. The bytes need
+    /// be writable only if `writable` says so.
+    pub(crate) unsafe fn pinned(
+        start: NonNull<u8>,
+        len: usize,
+        writable: bool,
+        backend: &'static str,
+        pin: impl Any + Send + Sync,
+    ) -> Self {
+        Self { start, len, writable, owner: Owner::Pinned { backend, _pin: Box::new(pin) } }
+    }
+
+    pub(crate) fn is_pinned_by(&self, name: &str) -> bool {
+        matches!(self.owner, Owner::Pinned { backend, .. } if backend == name)
     }
 
     /// `memory` as what it is, if it is on the host: pinned memory is.
@@ -192,7 +212,7 @@ fn sealed_file(len: u64) -> rustix::io::Result<OwnedFd> {
     Ok(file)
 }
 
-fn check_available(len: u64) -> Result<()> {
+pub(crate) fn check_available(len: u64) -> Result<()> {
     // Asking costs more than a small allocation does.
     match (len >= 16 << 20).then(available_memory).flatten() {
         Some(free) if len > free => {

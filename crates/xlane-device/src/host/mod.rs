@@ -24,6 +24,8 @@ pub use available::available_memory;
 pub use copy::{Stores, copy_instructions, copy_ranges, gather, scatter};
 pub use io::{MAX_VECTORS, read_process, receive, send};
 pub use memory::HostMemory;
+pub(crate) use memory::check_available;
+pub(crate) use stream::touch_memory;
 pub use view::{View, ViewMut};
 use xlane_core::{
     Capabilities, Command, CopyRange, Device, DeviceId, Event, Importer, Memory, MemoryKind,

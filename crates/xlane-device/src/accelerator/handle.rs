@@ -1,0 +1,75 @@
+//! Ownership of one thing in the driver.
+
+use std::any::Any;
+use std::mem::{self, ManuallyDrop};
+use std::sync::Arc;
+use std::thread;
+
+use super::Accelerator;
+use super::driver::Resource;
+use super::stream::in_host_function;
+use super::table::Listing;
+
+/// Releases a resource when it is dropped, and only then lets go of what that depends on.
+pub(super) struct Handle(Option<Owned>);
+
+struct Owned {
+    resource: Resource,
+    needs: Box<dyn Any + Send + Sync>,
+    listing: Option<Listing>,
+    device: Arc<Accelerator>,
+}
+
+impl Handle {
+    /// # Safety
+    /// `resource` must be fresh from the driver of `device`, and have no other owner. Whoever
+    /// hands it to the device must keep the handle until the device has finished with it.
+    pub(super) unsafe fn new(
+        device: &Accelerator,
+        resource: Resource,
+        needs: impl Any + Send + Sync,
+    ) -> Self {
+        let (needs, device) = (Box::new(needs), device.shared());
+        Self(Some(Owned { resource, needs, listing: None, device }))
+    }
+
+    /// Keeps `listing` until the resource is released.
+    pub(super) fn listed(mut self, listing: Listing) -> Self {
+        if let Some(owned) = &mut self.0 {
+            owned.listing = Some(listing);
+        }
+        self
+    }
+}
+
+impl Owned {
+    fn release(self) {
+        let Self { resource, needs, listing, device } = self;
+        // SAFETY: the resource has no other owner, and whatever used it held its handle.
+        let released = unsafe { device.driver.release(&resource) };
+        drop(listing);
+        match released {
+            Ok(()) => drop(needs),
+            Err(error) => {
+                tracing::error!(?device, ?resource, %error, "cannot release; it is leaked");
+                // The driver may still use what lies beneath.
+                mem::forget(needs);
+            }
+        }
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let Some(owned) = self.0.take() else { return };
+        if !in_host_function() {
+            return owned.release();
+        }
+        // A host function drops what it captured, on a thread that must not call the driver.
+        let owned = ManuallyDrop::new(owned);
+        let thread = thread::Builder::new().name("xlane-release".into());
+        if let Err(error) = thread.spawn(move || ManuallyDrop::into_inner(owned).release()) {
+            tracing::error!(%error, "cannot start a thread to release a handle; it is leaked");
+        }
+    }
+}

@@ -70,7 +70,10 @@ fn rustfmt(Workspace { sh, .. }: &Workspace) -> Result<()> {
 }
 
 fn clippy(Workspace { sh, .. }: &Workspace) -> Result<()> {
-    Ok(cmd!(sh, "cargo clippy --workspace --all-targets -- --deny warnings").run()?)
+    cmd!(sh, "cargo clippy --workspace --all-targets --all-features -- --deny warnings").run()?;
+    // The command turns the optional back ends on, so only this sees the crate without them.
+    Ok(cmd!(sh, "cargo clippy --package xlane-device --no-default-features -- --deny warnings")
+        .run()?)
 }
 
 fn rustdoc(Workspace { sh, .. }: &Workspace) -> Result<()> {

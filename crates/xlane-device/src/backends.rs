@@ -16,6 +16,9 @@ const ASCEND: Backend = Backend {
     open: |_| Err(not_built("ascend")),
 };
 
+#[cfg(feature = "cuda")]
+const CUDA: Backend = crate::cuda::BACKEND;
+#[cfg(not(feature = "cuda"))]
 const CUDA: Backend =
     Backend { name: "cuda", count: || Err(not_built("cuda")), open: |_| Err(not_built("cuda")) };
 

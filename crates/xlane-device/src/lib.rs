@@ -22,6 +22,9 @@ compile_error!("xlane runs on 64-bit little-endian Linux");
 
 pub mod accelerator;
 mod backends;
+#[cfg(feature = "cuda")]
+#[expect(unsafe_code)]
+mod cuda;
 mod export;
 pub mod host;
 

@@ -38,7 +38,7 @@ pub(super) struct KernelLaunch {
 }
 
 impl Accelerator {
-    /// Loads the kernels in `image`: an ELF object for Ascend, or PTX or a cubin for CUDA.
+    /// Loads the kernels in `image`: an ELF object for Ascend, or PTX for CUDA.
     pub fn load_module(&self, image: impl Into<Vec<u8>>) -> Result<Module> {
         let image: Vec<u8> = image.into();
         if image.is_empty() {

@@ -8,13 +8,7 @@ use crate::Accelerator;
 use crate::accelerator::driver::Backend;
 use crate::host::{self, Host};
 
-const ACCELERATORS: [Backend; 2] = [ASCEND, CUDA];
-
-const ASCEND: Backend = Backend {
-    name: "ascend",
-    count: || Err(not_built("ascend")),
-    open: |_| Err(not_built("ascend")),
-};
+const ACCELERATORS: [Backend; 2] = [crate::ascend::BACKEND, CUDA];
 
 #[cfg(feature = "cuda")]
 const CUDA: Backend = crate::cuda::BACKEND;

@@ -21,6 +21,8 @@
 compile_error!("xlane runs on 64-bit little-endian Linux");
 
 pub mod accelerator;
+#[expect(unsafe_code)]
+mod ascend;
 mod backends;
 #[cfg(feature = "cuda")]
 #[expect(unsafe_code)]

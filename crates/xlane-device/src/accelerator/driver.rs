@@ -109,6 +109,7 @@ pub(crate) trait Driver: Send + Sync {
 
     /// Copies `pieces`, whose offsets are addresses and whose lengths are not zero: in order on
     /// `stream`, or before returning if there is none. After an error some may still be running.
+    /// If the host's side is not pinned, the stream is idle.
     unsafe fn copy(
         &self,
         stream: Option<Raw>,

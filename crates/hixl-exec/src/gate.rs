@@ -14,15 +14,35 @@ const PATIENCE_SECONDS: u32 = if cfg!(test) { 3 } else { 10 };
 /// A pass is held for one chunk or one non-blocking system call, and never across a wait for a
 /// peer. So closing is quick even when the peer is frozen.
 pub(crate) struct Gate<T> {
-    closing: AtomicBool,
+    latch: Latch,
     value: RwLock<Option<T>>,
+}
+
+/// How a gate stands, for one who holds a pass while a device works.
+#[derive(Default)]
+pub(crate) struct Latch {
+    closing: AtomicBool,
+    jammed: AtomicBool,
+}
+
+impl Latch {
+    #[inline]
+    pub(crate) fn is_closed(&self) -> bool {
+        self.closing.load(Ordering::Relaxed)
+    }
+
+    /// The device will go on using the value after the pass is back, so no close may succeed.
+    pub(crate) fn jam(&self) {
+        // Giving the pass back publishes this.
+        self.jammed.store(true, Ordering::Relaxed);
+    }
 }
 
 pub(crate) type Pass<'a, T> = MappedRwLockReadGuard<'a, T>;
 
 impl<T> Gate<T> {
     pub(crate) fn new(value: T) -> Self {
-        Self { closing: AtomicBool::new(false), value: RwLock::new(Some(value)) }
+        Self { latch: Latch::default(), value: RwLock::new(Some(value)) }
     }
 
     #[inline]
@@ -34,14 +54,18 @@ impl<T> Gate<T> {
         let pass = value.and_then(|value| RwLockReadGuard::try_map(value, Option::as_ref).ok());
         if pass.is_none() {
             // A closer has been here. Whoever it turned away must see so in `is_closed` too.
-            self.closing.store(true, Ordering::Relaxed);
+            self.latch.closing.store(true, Ordering::Relaxed);
         }
         pass
     }
 
     #[inline]
     pub(crate) fn is_closed(&self) -> bool {
-        self.closing.load(Ordering::Relaxed)
+        self.latch.is_closed()
+    }
+
+    pub(crate) fn latch(&self) -> &Latch {
+        &self.latch
     }
 
     /// Refuses new passes, waits for those that are out, and drops the value.
@@ -52,10 +76,11 @@ impl<T> Gate<T> {
     /// Like `close`, but `take` gets the value if it is still there. Every caller waits for the
     /// passes, and for any `take` that came before its own.
     pub(crate) fn close_with<R>(&self, take: impl FnOnce(Option<T>) -> R) -> Result<R> {
-        self.closing.store(true, Ordering::Relaxed);
+        self.latch.closing.store(true, Ordering::Relaxed);
         let wait = |_| self.value.try_write_for(Duration::from_secs(1));
         let value = self.value.try_write().or_else(|| (0..PATIENCE_SECONDS).find_map(wait));
-        value.map(|mut value| take(value.take())).ok_or_else(|| {
+        let taken = value.map(|mut value| take(value.take()));
+        taken.filter(|_| !self.latch.jammed.load(Ordering::Relaxed)).ok_or_else(|| {
             let message = "a copy is still running and cannot be stopped; do not reuse the memory";
             Error::new(ErrorKind::Stuck, message)
         })

@@ -3,7 +3,7 @@
 //! An [`Engine`] listens on one port and registers [`Region`]s. A [`Peer`] is a link to another
 //! engine, over shared memory where that works and TCP otherwise. Reads and writes move lists of
 //! [`Piece`]s, with no help from the other side's own code. An [`Executor`] runs batches of them
-//! over many ranks.
+//! over many ranks. A region is in host memory, or [on an accelerator](Engine::alloc_on).
 //!
 //! ```
 //! use std::time::Duration;
@@ -34,6 +34,7 @@
 
 #![forbid(unsafe_code)]
 
+mod device;
 mod engine;
 mod executor;
 mod gate;
@@ -56,10 +57,12 @@ pub use engine::{Engine, EngineBuilder};
 pub use executor::{Executor, ExecutorBuilder, RankInfo, Summary, Task, TaskError};
 pub use mail::{Channel, Message};
 pub use memory::{Grant, Region, Registered, RemoteRegion};
-pub use options::{Access, CallerPath, Options, Path, Piece, Receipt, Transport};
+pub use options::{Access, CallerPath, DevicePath, Options, Path, Piece, Receipt, Transport};
 pub use peer::Peer;
 pub use pending::Pending;
 pub use stats::Stats;
-pub use xlane_core::{CopyRange, Error, ErrorKind, Priority, Rank, Refused, Result, limits};
+pub use xlane_core::{
+    CopyRange, Device, DeviceId, Error, ErrorKind, Memory, Priority, Rank, Refused, Result, limits,
+};
 pub use xlane_device::host::HostMemory;
 pub use xlane_net::{Address, Secret};

@@ -76,7 +76,8 @@ pub struct Receipt {
     pub path: Path,
 }
 
-/// How the bytes of a transfer moved.
+/// How the bytes of a transfer moved. On every path but [`Ipc`](Self::Ipc) and
+/// [`Local`](Self::Local), device memory is also staged through pinned buffers.
 // Paths cross the wire by position: append, never reorder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -91,6 +92,8 @@ pub enum Path {
     Ring,
     /// Over TCP.
     Tcp,
+    /// One copy, by the receiver's device, from device memory that it has imported.
+    Ipc,
 }
 
 /// What links an engine makes and accepts, or what one link is.
@@ -119,6 +122,19 @@ pub enum CallerPath {
     Ring,
 }
 
+/// How an engine fetches device memory of a peer on this host into device memory of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DevicePath {
+    /// Whichever suits the transfer's pieces, and staging if the memory cannot be imported.
+    #[default]
+    Auto,
+    /// [`Path::Ipc`]. If the memory cannot be imported, the transfer fails and says why.
+    Ipc,
+    /// [`Path::Ring`], through pinned buffers. The engine then imports nothing.
+    Staged,
+}
+
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
@@ -127,6 +143,7 @@ impl fmt::Display for Path {
             Self::CrossMemory => "cma",
             Self::Ring => "ring",
             Self::Tcp => "tcp",
+            Self::Ipc => "ipc",
         })
     }
 }

@@ -75,8 +75,8 @@ impl Peer {
 
     /// Maps the pool of `offer`, if this link can use one. `false` if the peer has not sent it.
     fn map_pool(&self, offer: &Offer) -> bool {
-        let wanted = offer.place.pool.zip(self.link.neighbour());
-        wanted.is_none_or(|((pool, _), neighbour)| neighbour.pool(pool).is_some())
+        let wanted = offer.place.pool().zip(self.link.neighbour());
+        wanted.is_none_or(|(pool, neighbour)| neighbour.pool(pool).is_some())
     }
 
     /// Copies `pieces` from `remote` into `local`, and waits until they have arrived.

@@ -1,5 +1,7 @@
 //! A piece list that has been checked and merged, and its division into chunks.
 
+use std::{iter, mem};
+
 use smallvec::SmallVec;
 use xlane_core::{CopyRange, Error, ErrorKind, Result, limits};
 use xlane_device::host::MAX_VECTORS;
@@ -30,6 +32,11 @@ pub(crate) struct Chunk {
     pub(crate) start: Cursor,
     pub(crate) len: u64,
 }
+
+/// The ranges of a chunk.
+pub(crate) trait Ranges: Iterator<Item = CopyRange> + Clone {}
+
+impl<I: Iterator<Item = CopyRange> + Clone> Ranges for I {}
 
 impl Plan {
     pub(crate) fn new(
@@ -97,7 +104,7 @@ impl Plan {
     /// The whole plan as one chunk, if it has at most `max_bytes`.
     pub(crate) fn as_one_chunk(&self, max_bytes: u64) -> Option<Chunk> {
         let fits = self.bytes <= max_bytes && self.ranges.len() <= CHUNK_PIECES;
-        fits.then_some(Chunk { start: Cursor::default(), len: self.bytes })
+        fits.then_some(self.whole())
     }
 
     /// Moves `cursor` on by up to `max_bytes`, and returns what it passed. That is empty only at
@@ -117,6 +124,21 @@ impl Plan {
         chunk
     }
 
+    /// All of the plan, to be [split](Self::split).
+    pub(crate) fn whole(&self) -> Chunk {
+        Chunk { start: Cursor::default(), len: self.bytes }
+    }
+
+    /// `whole` in chunks of up to `max_bytes`, each after the count of bytes that precede it.
+    pub(crate) fn split(&self, whole: Chunk, max_bytes: u64) -> impl Iterator<Item = (u64, Chunk)> {
+        let (mut cursor, mut passed) = (whole.start, 0);
+        iter::from_fn(move || {
+            let chunk = self.advance(&mut cursor, max_bytes.min(whole.len - passed));
+            passed += chunk.len;
+            (chunk.len > 0).then_some((passed - chunk.len, chunk))
+        })
+    }
+
     /// Checks that a chunk named by a peer is one that `advance` could have made.
     pub(crate) fn check(&self, chunk: Chunk) -> Result<()> {
         let Chunk { mut start, len } = chunk;
@@ -128,7 +150,7 @@ impl Plan {
     }
 
     /// The ranges of `chunk`, with the first and last cut to fit.
-    pub(crate) fn ranges_of(&self, chunk: Chunk) -> impl Iterator<Item = CopyRange> + Clone {
+    pub(crate) fn ranges_of(&self, chunk: Chunk) -> impl Ranges {
         let state = (chunk.start.offset, chunk.len);
         self.ranges[chunk.start.piece..].iter().scan(state, |(skip, left), range| {
             let (skip, len) = (*skip, (range.len - std::mem::take(skip)).min(*left));
@@ -136,6 +158,16 @@ impl Plan {
             (len > 0).then_some(CopyRange { src: range.src + skip, dst: range.dst + skip, len })
         })
     }
+}
+
+/// `ranges`, with their destinations end to end from offset 0.
+pub(crate) fn packed(ranges: impl Ranges) -> impl Ranges {
+    ranges.scan(0, |end, at| Some(CopyRange { dst: mem::replace(end, *end + at.len), ..at }))
+}
+
+/// `ranges`, with their sources end to end from offset 0.
+pub(crate) fn unpacked(ranges: impl Ranges) -> impl Ranges {
+    ranges.scan(0, |end, at| Some(CopyRange { src: mem::replace(end, *end + at.len), ..at }))
 }
 
 /// Checks one end of piece `index`.
@@ -208,7 +240,18 @@ mod tests {
                 moved.extend(bytes_of(plan.ranges_of(chunk)));
             }
             let asked = ranges.iter().map(|&(src, dst, len)| CopyRange { src, dst, len });
-            prop_assert_eq!(moved, bytes_of(asked));
+            prop_assert_eq!(&moved, &bytes_of(asked));
+
+            let mut again = Vec::new();
+            for (at, chunk) in plan.split(plan.whole(), max_bytes) {
+                prop_assert_eq!(at, again.len() as u64);
+                let (there, back) = (packed(plan.ranges_of(chunk)), unpacked(plan.ranges_of(chunk)));
+                for ((src, staged), (restaged, dst)) in bytes_of(there).into_iter().zip(bytes_of(back)) {
+                    prop_assert_eq!((at + staged, restaged), (again.len() as u64, staged));
+                    again.push((src, dst));
+                }
+            }
+            prop_assert_eq!(again, moved);
         }
 
         #[test]

@@ -6,7 +6,7 @@ use crate::link::Link;
 use crate::memory::Registry;
 
 const FLOWS: usize = Flow::Copied as usize + 1;
-const PATHS: usize = Path::Tcp as usize + 1;
+const PATHS: usize = Path::Ipc as usize + 1;
 
 /// Counts since an engine started, or since one link was made.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -40,6 +40,11 @@ pub struct Stats {
     pub regions: u64,
     /// The engine's grants that are live now.
     pub grants: u64,
+    /// The engine's closed regions whose device memory cannot be freed yet, because a peer has
+    /// not closed its import or a copy is stuck.
+    pub quarantined_regions: u64,
+    /// Bytes in `quarantined_regions`.
+    pub quarantined_bytes: u64,
     by_path: [u64; PATHS],
 }
 
@@ -96,6 +101,7 @@ impl Counters {
     /// The counts, with the present state of `links` and `registry`.
     pub(crate) fn snapshot(&self, links: &[Arc<Link>], registry: &Registry) -> Stats {
         let (regions, grants) = registry.counts();
+        let (quarantined_regions, quarantined_bytes) = registry.quarantine.counts();
         let get = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
         let bytes = |flow: Flow| self.bytes[flow as usize].iter().map(get).sum();
         Stats {
@@ -114,6 +120,8 @@ impl Counters {
             peers: links.iter().filter(|link| link.is_established()).count() as u64,
             regions,
             grants,
+            quarantined_regions,
+            quarantined_bytes,
         }
     }
 }

@@ -8,12 +8,13 @@ use xlane_core::{Error, ErrorKind, Result};
 use xlane_net::{Address, Listener, Secret, Server};
 
 use super::{Core, Engine, Running};
+use crate::device::Stations;
 use crate::link::setup;
 use crate::mail::Mailroom;
 use crate::memory::Registry;
 use crate::runtime::Runtime;
 use crate::wire::Card;
-use crate::{CallerPath, Transport};
+use crate::{CallerPath, DevicePath, Transport};
 
 pub(crate) const SHORTEST_PEER_TIMEOUT: Duration = Duration::from_millis(100);
 
@@ -26,6 +27,7 @@ pub struct EngineBuilder {
     secret: Option<Secret>,
     transport: Transport,
     caller_path: CallerPath,
+    device_path: DevicePath,
     threads: usize,
     tcp_streams: Option<usize>,
     peer_timeout: Duration,
@@ -39,6 +41,7 @@ impl EngineBuilder {
             secret: None,
             transport: Transport::Auto,
             caller_path: CallerPath::Auto,
+            device_path: DevicePath::Auto,
             threads: default_threads(),
             tcp_streams: None,
             peer_timeout: Duration::from_secs(10),
@@ -72,8 +75,14 @@ impl EngineBuilder {
         Self { caller_path, ..self }
     }
 
+    /// How to fetch a neighbour's device memory. The default chooses for each transfer.
+    pub fn device_path(self, device_path: DevicePath) -> Self {
+        Self { device_path, ..self }
+    }
+
     /// The threads that move bytes; the default is one for each core, up to 8. More of them make
     /// large transfers faster until memory is saturated, and take cores from other work meanwhile.
+    /// Each accelerator in use gets as many again, and at least 2, which wait on its streams.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads, ..self }
     }
@@ -92,7 +101,7 @@ impl EngineBuilder {
 
     /// Starts the engine. It is listening when this returns.
     pub fn build(self) -> Result<Engine> {
-        let Self { transport, caller_path, threads, peer_timeout, .. } = self;
+        let Self { transport, caller_path, device_path, threads, peer_timeout, .. } = self;
         let tcp_streams = self.tcp_streams.unwrap_or(threads.min(4));
         check_count("threads", threads, limits::THREADS)?;
         check_count("tcp_streams", tcp_streams, limits::TCP_STREAMS)?;
@@ -117,9 +126,11 @@ impl EngineBuilder {
             card: Card { life, address, transport, peer_timeout, life_address },
             secret: secret.clone(),
             caller_path,
+            device_path,
             tcp_streams: tcp_streams as u8,
             registry,
             runtime: Runtime::start(threads)?,
+            stations: Stations::new(threads),
             mail: Mailroom::new(),
             doubts: Default::default(),
             gatherings: Default::default(),

@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 use xlane_core::{Error, ErrorKind, Result, limits};
 use xlane_net::Secret;
 
-use crate::CallerPath;
+use crate::device::Stations;
 use crate::link::setup::Gatherings;
 use crate::link::{Doubts, LINGER, Link};
 use crate::mail::Mailroom;
@@ -14,15 +14,18 @@ use crate::pending::TimeLimit;
 use crate::runtime::Runtime;
 use crate::stats::Counters;
 use crate::wire::{Card, LinkId, RequestId};
+use crate::{CallerPath, DevicePath};
 
 /// What an engine's handles, links and threads share.
 pub(crate) struct Core {
     pub(crate) card: Card,
     pub(crate) secret: Secret,
     pub(crate) caller_path: CallerPath,
+    pub(crate) device_path: DevicePath,
     pub(crate) tcp_streams: u8,
     pub(crate) registry: Arc<Registry>,
     pub(crate) runtime: Runtime,
+    pub(crate) stations: Stations,
     pub(crate) mail: Mailroom,
     pub(crate) doubts: Doubts,
     pub(crate) gatherings: Gatherings,
@@ -82,7 +85,9 @@ impl Core {
         // A link is closed whether or not its peer answers in time.
         goodbyes.into_iter().for_each(|goodbye| drop(goodbye.wait()));
         self.runtime.stop();
+        self.stations.stop();
         self.mail.close();
+        self.registry.quarantine.wait_for_loans(limit.deadline);
     }
 }
 

@@ -1,5 +1,6 @@
 mod builder;
 mod core;
+mod regions;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,17 +9,15 @@ use std::{fmt, thread};
 pub use builder::EngineBuilder;
 pub(crate) use builder::{SHORTEST_PEER_TIMEOUT, check_count};
 use parking_lot::Mutex;
-use xlane_core::{CopyRange, Error, Priority, Refused, Result};
-use xlane_device::host::HostMemory;
+use xlane_core::{CopyRange, Error, Priority, Result};
 use xlane_net::{Address, Server};
 
 pub(crate) use self::core::{Core, engine_closed};
 use crate::link::setup;
-use crate::memory::Node;
 use crate::outcome::Outcome;
 use crate::pending::{Pending, TimeLimit};
 use crate::wire::Queue;
-use crate::{Access, Channel, Message, Peer, Receipt, Region, Registered, Stats, transfer};
+use crate::{Channel, Message, Peer, Receipt, Region, Stats, transfer};
 
 /// A process's end of the data plane: one port, its regions and its links.
 ///
@@ -56,55 +55,6 @@ impl Engine {
     /// What peers pass to [`connect`](Self::connect) to reach this engine.
     pub fn address(&self) -> &Address {
         &self.core().card.address
-    }
-
-    /// Allocates a zeroed *pooled* region, the fastest kind: peers on this host map it, and copy
-    /// from it with no system call.
-    pub fn alloc(&self, name: &str, len: u64, access: Access) -> Result<Region> {
-        self.core().check_open()?;
-        self.core().registry.check_free(name)?;
-        self.register_memory(name, HostMemory::shared(len)?, access)
-    }
-
-    /// Registers the caller's `buffer`, which the region holds until it is
-    /// [closed](Registered::close). A refusal hands the buffer back.
-    pub fn register<B: AsMut<[u8]> + Send + 'static>(
-        &self,
-        name: &str,
-        buffer: B,
-        access: Access,
-    ) -> Result<Registered<B>, Refused<B>> {
-        let registered = self.adopt(name, HostMemory::from_buffer(buffer), access);
-        registered.map(Registered::new).map_err(|refused| {
-            Refused::new(refused.error, refused.value.into_buffer().expect("it was made of a `B`"))
-        })
-    }
-
-    /// Registers any host memory, and drops it when the region is closed.
-    ///
-    /// For memory that is only borrowed, see [`HostMemory::from_raw_parts`]. Such regions may
-    /// overlap each other.
-    pub fn register_memory(
-        &self,
-        name: &str,
-        memory: HostMemory,
-        access: Access,
-    ) -> Result<Region> {
-        Ok(self.adopt(name, memory, access)?)
-    }
-
-    fn adopt(
-        &self,
-        name: &str,
-        memory: HostMemory,
-        access: Access,
-    ) -> Result<Region, Refused<HostMemory>> {
-        match self.core().check_open() {
-            Ok(()) => {
-                Node::root(&self.core().registry, name, memory, access).map(|node| Region { node })
-            }
-            Err(closed) => Err(Refused::new(closed, memory)),
-        }
     }
 
     /// Makes a new link to the engine at `address`, a `HOST:PORT`.
@@ -164,7 +114,8 @@ impl Engine {
     }
 
     /// Stops listening, closes every link, discards unread messages and ends the threads. It
-    /// waits up to a second for peers to take the messages already sent.
+    /// waits up to a second for peers to take the messages already sent, and to close their
+    /// imports of its device memory.
     ///
     /// Regions can still be read, written and closed by their owner.
     pub fn close(&self) {

@@ -31,6 +31,9 @@ impl Link {
                 }
             }
             Frame::Unshare { pool } => self.neighbour().iter().for_each(|it| it.unmap(pool)),
+            Frame::Borrow(request) => self.lend(request),
+            Frame::Lent { region, pledge, export } => self.lent(region, pledge, export),
+            Frame::Recall { region } => self.recalled(region),
 
             Frame::Read { head, inline } => self.admit(head, Wanted::Read { inline }, None)?,
             Frame::Write { head, source, inline, notification } => {

@@ -4,15 +4,12 @@
 //! is *released*: its tasks finish, and with them go its descriptors and mappings. A link that
 //! hangs up waits between the two for its last frames to reach the peer.
 
-use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Once, OnceLock, Weak};
 use std::time::Duration;
 
 use mio::Interest;
 use parking_lot::Mutex;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use xlane_core::{Deadline, Error, ErrorKind, Result};
 
 use super::lane::Lane;
@@ -100,6 +97,8 @@ impl Wiring {
             inbox: Default::default(),
             admission: Default::default(),
             windows: Default::default(),
+            loans: Default::default(),
+            imports: Default::default(),
             next_request: AtomicU64::new(u64::from(!self.dialled)),
             requests: Default::default(),
             urgent_feeds: Default::default(),
@@ -108,11 +107,8 @@ impl Wiring {
             life,
         });
 
-        // The peer's sockets can outlive it in a child that it forked, but this cannot be fooled.
-        let pid = neighbour.as_ref().and_then(|it| Pid::from_raw(it.pid()? as i32));
-        let process = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
-        if let Some(process) = &process {
-            link.control_task.listen(process.as_fd(), Interest::READABLE)?;
+        if let Some(process) = neighbour.as_ref().and_then(|it| it.process()) {
+            link.control_task.listen(process, Interest::READABLE)?;
         }
         control.signal_to(&link.control_task)?;
         for (pipes, task) in self.lanes.iter().zip(&link.lane_tasks) {
@@ -121,11 +117,11 @@ impl Wiring {
         core.adopt(&link)?;
 
         link.beat(Duration::ZERO);
-        for (pipes, task) in self.lanes.into_iter().zip(&link.lane_tasks) {
-            task.spawn(Lane::new(link.clone(), pipes));
+        for (index, pipes) in self.lanes.into_iter().enumerate() {
+            link.lane_tasks[index].spawn(Lane::new(link.clone(), index, pipes));
         }
         let ending = Ending(link.clone());
-        link.control_task.spawn(Control { pipe: control, _neighbour: neighbour, process, ending });
+        link.control_task.spawn(Control { pipe: control, neighbour, ending });
         tracing::debug!(peer = %link.peer.address, transport = %link.transport, "link is up");
         Ok(link)
     }
@@ -134,8 +130,7 @@ impl Wiring {
 /// The task that drives the control pipe when no caller does.
 struct Control {
     pipe: Arc<Pipe>,
-    _neighbour: Option<Arc<Neighbour>>,
-    process: Option<OwnedFd>,
+    neighbour: Option<Arc<Neighbour>>,
     /// Last, so that it is dropped after the descriptors.
     ending: Ending,
 }
@@ -152,10 +147,7 @@ impl Task for Control {
 
     fn signalled(&mut self) {
         self.pipe.signalled();
-        let has_exited = |process: &mut OwnedFd| {
-            poll(&mut [PollFd::new(process, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
-        };
-        if self.process.take_if(has_exited).is_some() {
+        if self.neighbour.as_ref().is_some_and(|it| it.has_exited()) {
             self.ending.0.abandon_soon(peer_gone());
         }
     }
@@ -268,6 +260,8 @@ impl Link {
             for feeds in [&self.urgent_feeds, &self.bulk_feeds] {
                 let _dropped_after_unlocking = std::mem::take(&mut *feeds.lock());
             }
+            self.end_imports();
+            self.end_loans();
         };
         wakers::holding_back(|| self.life.quiesced.call_once(quiesce));
     }

@@ -7,8 +7,10 @@ mod admission;
 mod control;
 mod dispatch;
 mod doubts;
+mod imports;
 mod lane;
 mod lifecycle;
+mod loans;
 mod neighbour;
 mod pipe;
 mod ring_pipe;
@@ -19,16 +21,20 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 pub(crate) use doubts::Doubts;
+pub(crate) use imports::Import;
 pub(crate) use lifecycle::{Keeper, LINGER, hung_up};
 pub(crate) use neighbour::{Neighbour, Pool};
 use parking_lot::Mutex;
+pub(crate) use pipe::peer_gone;
 use rustc_hash::FxHashMap;
 pub(crate) use windows::Permit;
 use xlane_core::{Error, Priority, Result};
 
 use self::admission::Admission;
 use self::control::{Inbox, Outbox};
+use self::imports::Imports;
 use self::lifecycle::Lifecycle;
+use self::loans::Loans;
 use self::pipe::Pipe;
 use self::windows::Windows;
 use crate::engine::Core;
@@ -60,6 +66,8 @@ pub(crate) struct Link {
     inbox: Mutex<Inbox>,
     admission: Mutex<Admission>,
     windows: Windows,
+    loans: Loans,
+    imports: Imports,
     next_request: AtomicU64,
     requests: Mutex<FxHashMap<RequestId, Request>>,
     urgent_feeds: Mutex<Backlog<Job>>,

@@ -1,6 +1,6 @@
 //! What a link has only when both ends are on one host: ways to reach the peer's memory.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use xlane_core::Deadline;
 use xlane_device::host::{HostMemory, View};
 use xlane_net::descriptors;
@@ -20,6 +22,8 @@ pub(crate) struct Neighbour {
     pub(crate) words: PeerWords,
     /// `None` if the peer is outside this process namespace.
     pid: Option<u32>,
+    /// The peer's sockets can outlive it in a child that it forked, but this cannot be fooled.
+    process: Option<OwnedFd>,
     cross_memory_denied: AtomicBool,
     /// Carries pools' descriptors. Each is sent before the first frame that names its pool, and
     /// collected when that frame is handled.
@@ -31,11 +35,34 @@ pub(crate) struct Neighbour {
 impl Neighbour {
     pub(super) fn new(socket: OwnedFd, words: PeerWords, pid: Option<u32>) -> Self {
         let (cross_memory_denied, mapped, shared) = Default::default();
-        Self { words, pid, cross_memory_denied, socket, mapped, shared }
+        let open = |pid| pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok();
+        Self {
+            words,
+            pid,
+            process: pid.and_then(open),
+            cross_memory_denied,
+            socket,
+            mapped,
+            shared,
+        }
     }
 
-    pub(super) fn pid(&self) -> Option<u32> {
-        self.pid
+    /// Becomes readable when the peer exits.
+    pub(super) fn process(&self) -> Option<BorrowedFd<'_>> {
+        self.process.as_ref().map(AsFd::as_fd)
+    }
+
+    pub(super) fn has_exited(&self) -> bool {
+        self.process().is_some_and(|process| shows(process, PollFlags::IN))
+    }
+
+    /// Whether the peer can no longer be using device memory, its own or ours. One that cannot be
+    /// watched keeps its socket open for as long as it has an import.
+    pub(crate) fn is_gone(&self) -> bool {
+        match self.process {
+            Some(_) => self.has_exited(),
+            None => shows(self.socket.as_fd(), PollFlags::HUP),
+        }
     }
 
     /// The peer's process id, if `process_vm_readv` on it is worth trying.
@@ -97,7 +124,7 @@ impl Drop for Pool {
 impl Link {
     /// Gives the peer the pool that `node` is in, if there is one and the peer lacks it.
     pub(crate) fn share(self: &Arc<Self>, node: &Arc<Node>) {
-        let (Some((pool, _)), Some(neighbour)) = (node.place.pool, self.neighbour()) else {
+        let (Some(pool), Some(neighbour)) = (node.place.pool(), self.neighbour()) else {
             return;
         };
         let root = node.outermost();
@@ -105,7 +132,7 @@ impl Link {
             let mut shared = neighbour.shared.lock();
             let send = || {
                 let held = root.hold().ok()?;
-                descriptors::send(neighbour.socket.as_fd(), pool, held.memory.export()?, now()).ok()
+                descriptors::send(neighbour.socket.as_fd(), pool, held.pool()?, now()).ok()
             };
             if shared.contains_key(&pool) || send().is_none() {
                 return;
@@ -122,6 +149,11 @@ impl Link {
             *kept = Some(watch);
         }
     }
+}
+
+fn shows(descriptor: BorrowedFd<'_>, event: PollFlags) -> bool {
+    let mut polled = [PollFd::new(&descriptor, event)];
+    poll(&mut polled, Some(&Timespec::default())).is_ok() && polled[0].revents().contains(event)
 }
 
 fn now() -> Deadline {

@@ -80,6 +80,6 @@ fn nothing_yet(cause: io::Error) -> Result<u64> {
     }
 }
 
-pub(super) fn peer_gone() -> Error {
+pub(crate) fn peer_gone() -> Error {
     Error::new(ErrorKind::Disconnected, "the peer has exited or dropped the link")
 }

@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use xlane_core::{Error, ErrorKind, Memory, RangeSet, Refused, Result, limits};
-use xlane_device::host::{HostMemory, ViewMut};
+use xlane_core::{Error, ErrorKind, RangeSet, Result, limits};
 
-use super::{Bounds, Key, Registry, Word};
+use super::{Backing, Bounds, Held, Key, Registry, Site, Word};
 use crate::Access;
-use crate::gate::{Gate, Pass};
+use crate::gate::Gate;
 use crate::wire::{Offer, Place};
 
 /// One revocable way into some memory. Closing it closes everything under it, so the data path
@@ -22,10 +21,9 @@ pub(crate) struct Node {
     pub(crate) access: Access,
     pub(crate) bounds: Bounds,
     pub(crate) place: Place,
+    pub(crate) site: Site,
     word: Word,
-    /// Where offset 0 is in the memory.
-    start: u64,
-    memory: Gate<Arc<HostMemory>>,
+    memory: Gate<Backing>,
     parent: Option<Arc<Node>>,
     children: Mutex<FxHashMap<Key, Arc<Node>>>,
     watchers: Mutex<Watchers>,
@@ -37,49 +35,25 @@ struct Watchers {
     waiting: FxHashMap<u64, Box<dyn FnOnce(Error) + Send>>,
 }
 
-/// A node's memory, kept open for one chunk.
-pub(crate) struct Held<'a> {
-    node: &'a Node,
-    pub(crate) memory: Pass<'a, Arc<HostMemory>>,
-}
-
-impl Held<'_> {
-    #[inline]
-    pub(crate) fn view(&self) -> ViewMut<'_> {
-        let whole = self.memory.view_mut().expect("only writable memory is registered");
-        whole.slice(self.node.start, self.node.bounds.size)
-    }
-}
-
 impl Node {
     pub(crate) fn root(
         registry: &Arc<Registry>,
         name: &str,
-        memory: HostMemory,
+        backing: Backing,
         access: Access,
-    ) -> Result<Arc<Self>, Refused<HostMemory>> {
-        let check = || {
-            if memory.view_mut().is_none() {
-                let message = "memory that is mapped for reading only cannot be registered";
-                return Err(Error::new(ErrorKind::InvalidArgument, message));
-            }
-            let vacant = registry.vacancy(name)?;
-            Ok((region_bounds(name, memory.size())?, vacant, registry.words.issue()?))
-        };
-        let (bounds, vacant, word) = match check() {
-            Ok(checked) => checked,
-            Err(error) => return Err(Refused::new(error, memory)),
-        };
-        let pool = memory.export().map(|_| (word.key.generation, 0));
+    ) -> Result<Arc<Self>> {
+        let bounds = region_bounds(name, backing.check()?)?;
+        let (vacant, word) = (registry.vacancy(name)?, registry.words.issue()?);
+        let (place, site) = backing.locate(word.key);
         let node = Arc::new(Self {
             registry: registry.clone(),
             name: Some(name.into()),
             access,
             bounds,
-            place: Place { address: memory.view().as_ptr().expose_provenance() as u64, pool },
+            place,
+            site,
             word,
-            start: 0,
-            memory: Gate::new(Arc::new(memory)),
+            memory: Gate::new(backing),
             parent: None,
             children: Mutex::default(),
             watchers: Mutex::default(),
@@ -132,16 +106,16 @@ impl Node {
         // While this is held, `close` cannot get as far as the children and miss the new one.
         let held = self.hold()?;
         let vacant = name.map(|name| self.registry.vacancy(name)).transpose()?;
-        let pool = self.place.pool.map(|(pool, start)| (pool, start + offset));
+        let Place { address, offset: start, home } = self.place;
         let node = Arc::new(Self {
             registry: self.registry.clone(),
             name: name.map(Into::into),
             access,
             bounds,
-            place: Place { address: self.place.address + offset, pool },
+            place: Place { address: address + offset, offset: start + offset, home },
+            site: self.site.clone(),
             word: self.registry.words.issue()?,
-            start: self.start + offset,
-            memory: Gate::new(Arc::clone(&held.memory)),
+            memory: Gate::new(held.backing.clone()),
             parent: Some(self.clone()),
             children: Mutex::default(),
             watchers: Mutex::default(),
@@ -171,7 +145,8 @@ impl Node {
 
     #[inline]
     pub(crate) fn hold(&self) -> Result<Held<'_>> {
-        self.memory.enter().map(|memory| Held { node: self, memory }).ok_or_else(|| self.revoked())
+        let backing = self.memory.enter().ok_or_else(|| self.revoked())?;
+        Ok(Held { node: self, backing, latch: self.memory.latch() })
     }
 
     pub(crate) fn check_open(&self) -> Result<()> {
@@ -198,15 +173,26 @@ impl Node {
         watch
     }
 
+    /// A stuck copy may yet land anywhere in its ranges, so nothing else may use the memory.
+    pub(crate) fn condemn(self: &Arc<Self>) {
+        let _ = self.outermost().close();
+    }
+
     /// Once this succeeds, nothing lands in the memory through this node or those under it, and
     /// nothing that is read through them later is accepted. The first call on a root gets the memory.
-    pub(crate) fn close(self: &Arc<Self>) -> Result<Option<Arc<HostMemory>>> {
+    pub(crate) fn close(self: &Arc<Self>) -> Result<Option<Backing>> {
         self.word.revoke();
         if let Some(name) = &self.name {
             self.registry.by_name.remove_if(name, |_, named| Arc::ptr_eq(named, self));
         }
         self.registry.by_key.remove(&self.key());
-        let mut closed = self.memory.close_with(|memory| memory.filter(|_| self.parent.is_none()));
+        let mut closed = self.memory.close_with(|backing| {
+            let owned = backing.filter(|_| self.parent.is_none());
+            if let Some(Backing::Device(resident)) = &owned {
+                resident.outlive_region(&self.registry.quarantine);
+            }
+            owned
+        });
 
         // A child stays listed until it is quiet, so that a concurrent close also waits for it.
         let children: Vec<_> = self.children.lock().values().cloned().collect();

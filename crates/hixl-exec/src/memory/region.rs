@@ -1,13 +1,14 @@
-use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
+use std::{fmt, iter};
 
-use xlane_core::{Error, ErrorKind, Result};
-use xlane_device::host::{HostMemory, ViewMut};
+use xlane_core::{CopyRange, DeviceId, Error, ErrorKind, Result};
 
-use super::{Grant, Node};
+use super::{Backing, Grant, Held, Node};
 use crate::Access;
+use crate::device::Trip;
+use crate::plan::Plan;
 
 /// Named memory that transfers can use, and that peers can look up. Dropping it closes it.
 ///
@@ -29,7 +30,13 @@ impl Region {
         self.node.bounds.size
     }
 
-    /// The address of the first byte, which is valid until the region is closed.
+    /// Where the memory is.
+    pub fn device(&self) -> DeviceId {
+        self.node.site.device()
+    }
+
+    /// The address of the first byte, which is valid until the region is closed. On an
+    /// accelerator it is for that device's kernels, and the host cannot dereference it.
     pub fn as_ptr(&self) -> *mut u8 {
         // The provenance was exposed when the memory was registered.
         std::ptr::with_exposed_provenance_mut(self.node.place.address as usize)
@@ -37,19 +44,30 @@ impl Region {
 
     /// Copies the bytes at `offset` into `out`.
     pub fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        self.with(offset, out.len(), |bytes| ViewMut::from(out).copy_from(bytes.view()))
+        self.with(offset, out.len(), |held, plan| held.pack(Trip::OWNERS, plan, out))
     }
 
     /// Copies `bytes` into the region at `offset`.
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.with(offset, bytes.len(), |place| place.copy_from(bytes.into()))
+        self.with(offset, bytes.len(), |held, plan| held.unpack(Trip::OWNERS, plan, bytes))
     }
 
-    fn with(&self, offset: u64, len: usize, action: impl FnOnce(ViewMut<'_>)) -> Result<()> {
-        if !self.node.bounds.allow(offset, len as u64) {
-            return Err(self.node.bounds.refusal(offset, len as u64));
+    fn with(
+        &self,
+        offset: u64,
+        len: usize,
+        copy: impl FnOnce(Held<'_>, &Plan) -> Result<()>,
+    ) -> Result<()> {
+        let (bounds, len) = (&self.node.bounds, len as u64);
+        if !bounds.allow(offset, len) {
+            return Err(bounds.refusal(offset, len));
         }
-        self.node.hold().map(|held| action(held.view().slice(offset, len as u64)))
+        let range = iter::once(CopyRange { src: offset, dst: offset, len });
+        copy(self.node.hold()?, &Plan::new(range, bounds, bounds)?).inspect_err(|why| {
+            if why.kind() == ErrorKind::Stuck {
+                self.node.condemn();
+            }
+        })
     }
 
     /// Registers `range` of this region again, under its own `name` and with its own `access`.
@@ -73,7 +91,8 @@ impl Region {
     /// Closes the region, with its views and grants, and fails the transfers that use them.
     ///
     /// It does not wait for any peer. Once it succeeds, nothing more lands in the memory, and no
-    /// peer accepts what is stored there afterwards.
+    /// peer accepts what is stored there afterwards. Device memory that a peer has imported is
+    /// [quarantined](crate::Stats::quarantined_bytes), and freed once the peer lets go or exits.
     pub fn close(self) -> Result<()> {
         self.node.close().map(drop)
     }
@@ -106,8 +125,11 @@ impl<B: 'static> Registered<B> {
 
     /// [Closes](Region::close) the region, and returns the buffer.
     pub fn close(self) -> Result<B> {
-        let memory = self.region.node.close()?.and_then(Arc::into_inner);
-        memory.and_then(HostMemory::into_buffer).ok_or_else(|| {
+        let buffer = |backing| match backing {
+            Backing::Host { memory, .. } => Arc::into_inner(memory)?.into_buffer(),
+            Backing::Device(_) => None,
+        };
+        self.region.node.close()?.and_then(buffer).ok_or_else(|| {
             Error::new(ErrorKind::Stuck, "a copy still holds the buffer, and will free it")
         })
     }

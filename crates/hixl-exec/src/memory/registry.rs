@@ -6,20 +6,22 @@ use xlane_core::{Error, ErrorKind, Result, limits};
 
 use super::words::Words;
 use super::{Key, Node};
+use crate::device::Quarantine;
 use crate::wire::Life;
 
 /// An engine's open regions and grants, as peers find them.
 pub(crate) struct Registry {
     pub(crate) life: Life,
     pub(crate) words: Arc<Words>,
+    pub(crate) quarantine: Arc<Quarantine>,
     pub(super) by_name: DashMap<Box<str>, Arc<Node>>,
     pub(super) by_key: DashMap<Key, Arc<Node>, FxBuildHasher>,
 }
 
 impl Registry {
     pub(crate) fn new(life: Life) -> Result<Arc<Self>> {
-        let words = Words::new(life)?;
-        Ok(Arc::new(Self { life, words, by_name: DashMap::new(), by_key: DashMap::default() }))
+        let (quarantine, by_name, by_key) = Default::default();
+        Ok(Arc::new(Self { life, words: Words::new(life)?, quarantine, by_name, by_key }))
     }
 
     /// Whether a region could have this name now.

@@ -25,14 +25,14 @@ impl<T: AsRef<Job>> Backlog<T> {
     }
 
     /// The next chunk, of up to `max_bytes`, of the oldest job that has not ended.
-    pub(crate) fn claim(&mut self, max_bytes: u64) -> Option<(Arc<T>, Chunk)> {
+    pub(crate) fn claim(&mut self, max_bytes: impl Fn(&T) -> u64) -> Option<(Arc<T>, Chunk)> {
         while let Some((work, cursor)) = self.0.front_mut() {
             let job = T::as_ref(work);
             if job.has_ended() {
                 self.0.pop_front();
                 continue;
             }
-            let chunk = job.plan.advance(cursor, max_bytes);
+            let chunk = job.plan.advance(cursor, max_bytes(work));
             let is_last = cursor.piece == job.plan.ranges().len();
             return Some((if is_last { self.0.pop_front()?.0 } else { work.clone() }, chunk));
         }

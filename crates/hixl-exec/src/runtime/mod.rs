@@ -3,6 +3,7 @@
 
 mod backlog;
 mod copier;
+mod copies;
 mod pacer;
 mod timers;
 mod worker;
@@ -12,6 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub(crate) use backlog::{Backlog, Turns};
 pub(crate) use copier::Copier;
+pub(crate) use copies::Copies;
 pub(crate) use pacer::{Pacer, SPIN};
 pub(crate) use timers::{Timer, Timers};
 pub(crate) use worker::{Step, Task, TaskHandle, Worker};

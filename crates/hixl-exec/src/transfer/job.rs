@@ -1,18 +1,20 @@
 //! One end's share of moving a plan's bytes.
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use xlane_core::{Error, ErrorKind, Priority, Result};
-use xlane_device::host::{Stores, View, ViewMut};
+use xlane_device::host::Stores;
 
 use crate::Path;
+use crate::device::{Station, Trip};
 use crate::gate::{Gate, Pass};
 use crate::memory::{Held, Node, Watch};
 use crate::outcome::Stop;
 use crate::plan::Plan;
-use crate::wire::{RequestId, violation};
+use crate::wire::RequestId;
 
 /// What is to be moved.
 pub(crate) struct Spec {
@@ -48,9 +50,26 @@ pub(crate) struct HeldJob<'a> {
     _job: Pass<'a, ()>,
 }
 
-impl HeldJob<'_> {
-    pub(crate) fn view(&self) -> ViewMut<'_> {
-        self.memory.view()
+impl<'a> Deref for HeldJob<'a> {
+    type Target = Held<'a>;
+
+    fn deref(&self) -> &Held<'a> {
+        &self.memory
+    }
+}
+
+impl Spec {
+    /// The source's bytes, end to end, unless a device would have to be waited for.
+    pub(super) fn pack(&self) -> Option<Result<Vec<u8>>> {
+        self.is_at_hand().then(|| {
+            let mut bytes = vec![0; self.plan.bytes() as usize];
+            self.node.hold()?.pack(Trip::OWNERS, &self.plan, &mut bytes).map(|()| bytes)
+        })
+    }
+
+    /// Whether any thread can reach this end's bytes, with no wait.
+    pub(super) fn is_at_hand(&self) -> bool {
+        self.node.site.station().is_none() || self.plan.bytes() == 0
     }
 }
 
@@ -89,6 +108,15 @@ impl Job {
         self.gate.close()
     }
 
+    /// If this end's memory is on a device: who moves its bytes.
+    pub(crate) fn station(&self) -> Option<&Arc<Station>> {
+        self.node.site.station()
+    }
+
+    pub(crate) fn trip(&self) -> Trip<'_> {
+        Trip { priority: self.priority, transfer: Some(self.gate.latch()) }
+    }
+
     pub(crate) fn stores(&self) -> Stores {
         Stores::for_size(self.plan.bytes())
     }
@@ -109,8 +137,14 @@ impl Job {
     }
 
     /// Ends a fetch with all its bytes, which came in one frame.
-    pub(crate) fn fill(&self, bytes: &[u8], path: Path) {
-        let filled = self.hold().and_then(|held| unpack(bytes, &self.plan, held.view()));
+    pub(crate) fn fill(self: &Arc<Self>, bytes: &[u8], path: Path) {
+        let Some(station) = self.station() else { return self.fill_now(bytes, path) };
+        let (job, bytes) = (self.clone(), bytes.to_vec());
+        station.errand(self.priority, move || job.fill_now(&bytes, path));
+    }
+
+    fn fill_now(&self, bytes: &[u8], path: Path) {
+        let filled = self.hold().and_then(|held| held.unpack(self.trip(), &self.plan, bytes));
         if !self.has_ended() {
             self.end(filled.map(|()| path));
         }
@@ -123,8 +157,7 @@ impl Job {
         if let Some(Sequel { then, watch }) = sequel {
             drop(watch);
             if quiet.is_err() {
-                // The stuck chunk may yet land anywhere in its ranges, so nothing else may use them.
-                let _ = self.node.outermost().close();
+                self.node.condemn();
             }
             then(self, quiet.and(result));
         }
@@ -143,42 +176,19 @@ impl AsRef<Job> for Job {
     }
 }
 
-/// The source's bytes for `plan`, end to end.
-pub(super) fn pack(plan: &Plan, src: View<'_>) -> Vec<u8> {
-    let mut bytes = vec![0; plan.bytes() as usize];
-    let (packed, mut at) = (ViewMut::from(&mut bytes[..]), 0);
-    for range in plan.ranges() {
-        packed.slice(at, range.len).copy_from(src.slice(range.src, range.len));
-        at += range.len;
-    }
-    bytes
-}
-
-/// Puts what [`pack`] made in its places in the destination.
-pub(super) fn unpack(bytes: &[u8], plan: &Plan, dst: ViewMut<'_>) -> Result<()> {
-    let (packed, mut at) = (View::from(bytes), 0);
-    if packed.len() != plan.bytes() {
-        return Err(violation(format_args!("it sent {} bytes of {}", packed.len(), plan.bytes())));
-    }
-    for range in plan.ranges() {
-        dst.slice(range.dst, range.len).copy_from(packed.slice(at, range.len));
-        at += range.len;
-    }
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
     use std::sync::mpsc;
 
     use super::*;
-    use crate::memory::Registry;
+    use crate::memory::{Backing, Registry};
     use crate::{Access, HostMemory};
 
     #[test]
     fn a_chunk_that_never_lets_go_puts_its_memory_out_of_use() {
         let (registry, memory) = (Registry::new(1).unwrap(), HostMemory::from_buffer([0; 8]));
-        let root = Node::root(&registry, "kv", memory, Access::READ_WRITE).unwrap();
+        let root =
+            Node::root(&registry, "kv", Backing::host(memory.into()), Access::READ_WRITE).unwrap();
         let node = root.view("part", 0..4, Access::READ_WRITE).unwrap();
         let (report, reported) = mpsc::channel();
         let spec = Spec { id: 0, priority: Priority::Bulk, node, plan: Plan::default() };

@@ -26,7 +26,8 @@ pub(crate) fn copy(
     let plan = Plan::new(ranges, &src.bounds, &dst.bounds)?;
     check_apart(src, dst, &plan)?;
     let spec = Spec { id: 0, priority, node: dst.clone(), plan };
-    let receipt = run(core, spec, Direct::Local(src.clone()), limit)?;
+    let source = Direct::local(src.clone(), &spec);
+    let receipt = run(core, spec, source, limit)?;
     core.counters.record(Event::Moved(Flow::Copied, receipt.path, receipt.bytes));
     Ok(receipt)
 }
@@ -42,7 +43,7 @@ fn run(core: &Core, spec: Spec, source: Direct, limit: TimeLimit) -> Result<Rece
         Job::new(spec, move |job, ended| result.finish(ended.map(|path| job.plan.receipt(path))));
     outcome.depend_on(job.clone());
     // A local source never falls back.
-    core.runtime.copier.submit(None, DirectJob::new(job, source, |_| ()));
+    DirectJob::start(core, None, job, source, |_| ());
     Pending::new(outcome, limit, None).wait()
 }
 
@@ -50,7 +51,8 @@ fn run(core: &Core, spec: Spec, source: Direct, limit: TimeLimit) -> Result<Rece
 /// a result that depends on luck.
 fn check_apart(src: &Node, dst: &Node, plan: &Plan) -> Result<()> {
     let (from, to) = (src.place.address, dst.place.address);
-    if from + src.bounds.size <= to || to + dst.bounds.size <= from {
+    let is_disjoint = from + src.bounds.size <= to || to + dst.bounds.size <= from;
+    if is_disjoint || src.site.device() != dst.site.device() {
         return Ok(());
     }
     let written: RangeSet =

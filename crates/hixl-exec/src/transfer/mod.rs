@@ -4,6 +4,7 @@
 //! write is a request that the peer fetch.
 
 mod direct;
+mod direct_job;
 mod fetch;
 mod job;
 mod local;
@@ -15,7 +16,7 @@ mod write;
 
 use std::sync::Arc;
 
-pub(crate) use direct::DirectJob;
+pub(crate) use direct_job::DirectJob;
 pub(crate) use job::{Job, Spec};
 pub(crate) use local::copy;
 pub(crate) use notice::{Notice, notify};

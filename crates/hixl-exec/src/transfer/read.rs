@@ -16,7 +16,7 @@ use crate::wire::Frame;
 pub(super) fn start(read: Checked<'_>, own_bytes: u64) -> Result<Pending<Receipt>> {
     let Checked { link, spec, remote, notification, limit } = read;
     let key = remote.key;
-    let source = Direct::choose(link, &spec.plan, (remote.place, remote.bounds.size), (key, None));
+    let source = Direct::choose(link, &spec, (remote.place, remote.bounds.size), (key, None));
 
     let copied = fetch::try_now(&spec, source.as_ref(), own_bytes).transpose()?;
     let receipt = copied.map(|path| spec.plan.receipt(path));

@@ -5,17 +5,19 @@ use std::sync::Arc;
 use xlane_core::Result;
 
 use super::direct::Direct;
-use super::job::{pack, unpack};
 use super::{INLINE_BYTES, Job, QUICK_BYTES, Spec, fetch};
 use crate::Path;
+use crate::device::Trip;
 use crate::link::{Link, Request};
 use crate::stats::{Event, Flow};
 use crate::wire::{Frame, Queue, RequestId, Source};
 
 pub(crate) fn serve_read(link: &Arc<Link>, spec: Spec, inline: bool) {
     let id = spec.id;
-    if spec.plan.bytes() <= if inline { INLINE_BYTES } else { 0 } {
-        return match spec.node.hold().map(|held| pack(&spec.plan, held.view().view())) {
+    if spec.plan.bytes() <= if inline { INLINE_BYTES } else { 0 }
+        && let Some(packed) = spec.pack()
+    {
+        return match packed {
             Ok(bytes) => link.send(&Frame::Data { id, bytes: &bytes }),
             Err(why) => answer(link, id, Err(why), None),
         };
@@ -47,13 +49,15 @@ pub(crate) fn serve_write(
         }
         answer(&theirs, id, verdict, notification);
     };
-    if let Some(inline) = inline.or((bytes == 0).then_some(&[])) {
-        let landed = spec.node.hold().and_then(|held| unpack(inline, &spec.plan, held.view()));
+    let inline = inline.or((bytes == 0).then_some(&[]));
+    if let Some(inline) = inline.filter(|_| spec.is_at_hand()) {
+        let landed = spec.node.hold().and_then(|it| it.unpack(Trip::OWNERS, &spec.plan, inline));
         return conclude(landed.map(|()| link.stream_path()));
     }
 
     let keys = (source.region, Some(source.write));
-    let direct = Direct::choose(link, &spec.plan, (source.place, source.size), keys);
+    let choose = || Direct::choose(link, &spec, (source.place, source.size), keys);
+    let direct = inline.is_none().then(choose).flatten();
     if let Some(verdict) = fetch::try_now(&spec, direct.as_ref(), QUICK_BYTES) {
         return conclude(verdict);
     }
@@ -62,7 +66,11 @@ pub(crate) fn serve_write(
         theirs.delist(id);
         conclude(verdict);
     });
-    fetch::start(link, &job, direct, move |link, _| link.send(&Frame::Go { id }));
+    let inline = inline.map(<[u8]>::to_vec);
+    fetch::start(link, &job, direct, move |link, job| match inline {
+        Some(bytes) => job.fill(&bytes, link.stream_path()),
+        None => link.send(&Frame::Go { id }),
+    });
 }
 
 /// Ends a request of the peer's. Its notification is delivered if, and before, it is told so.

@@ -6,7 +6,6 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use xlane_core::{Deadline, Error, ErrorKind, Result};
 
-use super::job::pack;
 use super::{Checked, Job, Op, goes_inline, outcome_of, unconfirmed};
 use crate::link::{Link, Permit, Request};
 use crate::memory::Word;
@@ -41,12 +40,9 @@ pub(super) fn start(write: Checked<'_>, blocking: bool) -> Result<Pending<Receip
     let source =
         Source { place: node.place, size: node.bounds.size, region: node.key(), write: word.key };
     let wants_direct = link.transport == Transport::Shm
-        && (node.place.pool.is_some() || link.core.caller_path == CallerPath::CrossMemory);
-    let inline = {
-        let held = node.hold()?;
-        let inline = spec.plan.bytes() == 0 || (!wants_direct && goes_inline(link, &spec.plan));
-        inline.then(|| pack(&spec.plan, held.view().view()))
-    };
+        && (node.place.pool().is_some() || link.core.caller_path == CallerPath::CrossMemory);
+    let inline = spec.plan.bytes() == 0 || (!wants_direct && goes_inline(link, &spec.plan));
+    let inline = inline.then(|| spec.pack()).flatten().transpose()?;
 
     let outcome = outcome_of(link, Op::Write, limit)?;
     let push = Arc::new_cyclic(|this| Push {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use xlane_core::{CopyRange, Error, ErrorKind, Priority, Result, limits};
+use xlane_core::{CopyRange, Error, ErrorKind, Importer, Priority, Result, limits};
 use xlane_net::Address;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -11,7 +11,7 @@ use crate::memory::{Bounds, Key};
 use crate::{Access, Path, Transport};
 
 /// The version of the frames, of tickets and of the shared pages.
-pub(crate) const VERSION: u64 = 1;
+pub(crate) const VERSION: u64 = 2;
 /// The most pieces in a frame. Longer lists are cut up, so that other frames can pass them.
 pub(crate) const FRAME_PIECES: usize = 2048;
 /// The longest frame: a message, with room for the request that it may be attached to.
@@ -56,8 +56,35 @@ pub(crate) enum Join {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Place {
     pub(crate) address: u64,
-    /// For pooled memory: the pool's number, and the offset in it.
-    pub(crate) pool: Option<(u64, u64)>,
+    /// How far that is into the allocation.
+    pub(crate) offset: u64,
+    pub(crate) home: Home,
+}
+
+/// What kind of allocation a [`Place`] is in.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Home {
+    Caller,
+    /// The pool with this number.
+    Pool(u64),
+    /// Device memory, which the region with this key owns.
+    Device(Key),
+}
+
+impl Place {
+    pub(crate) fn pool(self) -> Option<u64> {
+        if let Home::Pool(pool) = self.home { Some(pool) } else { None }
+    }
+}
+
+/// A request for the means to import a region's device memory.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Borrow<'a> {
+    pub(crate) region: Key,
+    /// The borrower's word, which it revokes once it has closed the import.
+    pub(crate) pledge: Key,
+    pub(crate) backend: &'a str,
+    pub(crate) importer: Importer,
 }
 
 /// A region or grant, as its owner describes it.
@@ -181,6 +208,17 @@ pub(crate) enum Frame<'a> {
     /// The pool is closed, and should be unmapped.
     Unshare {
         pool: u64,
+    },
+    /// Answered by `Lent`, or by `Recall` if the region has closed.
+    Borrow(#[serde(borrow)] Borrow<'a>),
+    Lent {
+        region: Key,
+        pledge: Key,
+        export: Result<Vec<u8>>,
+    },
+    /// The region is closed, and its memory cannot be freed until the import is.
+    Recall {
+        region: Key,
     },
 }
 

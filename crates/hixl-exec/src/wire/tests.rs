@@ -21,14 +21,15 @@ fn number() -> impl Strategy<Value = u64> {
 fn frame(key: Key) -> impl Strategy<Value = Vec<u8>> {
     let ranges = prop::collection::vec([number(), number(), number()], 0..3);
     let bytes = prop::collection::vec(any::<u8>(), 0..40);
-    (0..20u8, 0..6u64, [number(), number(), number()], ranges, bytes, any::<[bool; 3]>()).prop_map(
+    (0..23u8, 0..6u64, [number(), number(), number()], ranges, bytes, any::<[bool; 3]>()).prop_map(
         move |(kind, id, [a, b, c], ranges, bytes, [x, y, z])| {
             let (pieces, ranges, bytes) = (ranges.len() as u32, ranges.as_bytes(), &bytes[..]);
             let pieces = if x && y { a as u32 } else { pieces };
             let priority = if z { Priority::Urgent } else { Priority::Bulk };
             let head = Head { id: id * 2, priority, key, pieces, ranges };
             let other = Key { slot: b as u32, generation: c };
-            let place = Place { address: a, pool: y.then_some((b, c)) };
+            let home = [Home::Caller, Home::Pool(b), Home::Device(other)][id as usize % 3];
+            let place = Place { address: a, offset: c, home };
             let source = Source { place, size: b, region: other, write: other };
             let refusal = || Error::new(ErrorKind::Io, "no");
             let frame = match kind {
@@ -45,7 +46,16 @@ fn frame(key: Key) -> impl Strategy<Value = Vec<u8>> {
                 10 => Frame::Message { tag: a as u8, payload: bytes },
                 11 => Frame::Credit { queue: Queue::Channel(a as u8), bytes: b },
                 12 => Frame::Unshare { pool: a },
-                13..16 => Frame::Read { head, inline: x },
+                13 => {
+                    let (backend, importer) = ("ascend", Importer(a));
+                    Frame::Borrow(Borrow { region: key, pledge: other, backend, importer })
+                }
+                14 => {
+                    let export = x.then(|| bytes.to_vec()).ok_or_else(refusal);
+                    Frame::Lent { region: other, pledge: other, export }
+                }
+                15 => Frame::Recall { region: other },
+                16..19 => Frame::Read { head, inline: x },
                 _ => Frame::Write {
                     head,
                     source,
@@ -96,7 +106,7 @@ proptest! {
     ) {
         let granted = Some([from..to, 50..60].into_iter().collect());
         let bounds = Bounds { label: "a grant".into(), size, granted };
-        let place = Place { address, pool: None };
+        let place = Place { address, offset: from, home: Home::Device(ANY_KEY) };
         let offer = Offer { life, key: ANY_KEY, access: Access::READ, place, bounds };
         let ticket = offer.to_ticket();
         prop_assert!(Offer::from_ticket(&ticket[..cut.index(ticket.len())]).is_err());

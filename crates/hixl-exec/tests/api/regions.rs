@@ -85,7 +85,7 @@ fn a_ticket_brings_its_pool_and_names_its_owner() {
 
     assert_eq!(kind(theirs.peers()[0].redeem(&grant.ticket(), LONG)), ErrorKind::Stale);
     assert_eq!(kind(peer.redeem(&grant.ticket()[..9], LONG)), ErrorKind::InvalidArgument);
-    assert_eq!(kind(peer.redeem(&[2], LONG)), ErrorKind::VersionMismatch);
+    assert_eq!(kind(peer.redeem(&[1], LONG)), ErrorKind::VersionMismatch);
 }
 
 #[test]

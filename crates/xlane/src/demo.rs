@@ -7,13 +7,15 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use clap::Args;
-use hixl_exec::Piece;
+use hixl_exec::{CopyRange, Piece};
+use xlane_core::MemoryKind;
 
 use crate::blocks::Blocks;
-use crate::flags::{Link, Memory, Op};
+use crate::flags::{Link, Op};
 use crate::output::{self, count, say, say_table};
 use crate::pair::{Pair, Payload, Plan};
 use crate::stats::{Samples, gbps, micros, timed};
+use crate::storage::{Device, Storage};
 use crate::{cache, paths};
 
 const RUNS: u32 = 5;
@@ -25,42 +27,41 @@ pub(crate) struct Demo {
     file: Option<PathBuf>,
     #[command(flatten)]
     link: Link,
-    /// Whose memory holds the cache, on both sides
-    #[arg(long, value_enum, default_value_t)]
-    memory: Memory,
+    #[command(flatten)]
+    storage: Storage,
 }
 
 impl Demo {
     pub(crate) fn run(self) -> Result<()> {
         let (payload, description) = self.payload()?;
-        let (link, memory) = (self.link, self.memory);
-        let mut pair = Pair::connect(Plan { payload, op: Op::Read, link, memory, threads: None })?;
+        let (link, storage, device) = (self.link, self.storage, self.storage.device);
+        let mut pair = Pair::connect(Plan { payload, op: Op::Read, link, storage, threads: None })?;
         let bytes = pair.bytes();
-        say(format_args!("cache     {description}, {}", ByteSize(bytes)))?;
+        say(format_args!("cache     {description}, {} on {device}", ByteSize(bytes)))?;
 
         let (receipt, first) = pair.transfer_all()?;
         let first_arrived = pair.arrived()?;
         pair.clear()?;
         let warm = median_time(|| Ok(pair.transfer_all()?.1))?;
         let arrived = first_arrived && pair.arrived()?;
-        say(format_args!("path      {}: {}", receipt.path, paths::explain(receipt.path)))?;
+        say(format_args!("path      {}: {}", receipt.path, paths::explain(receipt.path, device)))?;
         ensure!(arrived, "the cache did not arrive as it was sent; if its file changed, try again");
         say(format_args!(
             "verified  all {bytes} bytes went from the prefill process to the decode process\n"
         ))?;
 
-        let plain = plain_copy(&pair.into_pieces(), bytes)?;
+        let pieces = pair.into_pieces();
+        let (plain, how) = match device.is_host() {
+            true => (plain_copy(&pieces, bytes)?, "memcpy on one thread"),
+            false => (device_copy(device, &pieces, bytes)?, "the driver's own"),
+        };
         let row = |name: &str, time, remark: String| {
             [name.to_owned(), output::time(time), format!("{:.2} GB/s", gbps(bytes, time)), remark]
         };
         say_table([
             row("first transfer", first, "on a new link".to_owned()),
             row("warm transfer", warm, format!("median of the next {RUNS}")),
-            row(
-                "plain copy",
-                plain,
-                format!("memcpy on one thread in one process, median of {RUNS}"),
-            ),
+            row("plain copy", plain, format!("{how} in one process, median of {RUNS}")),
         ])
     }
 
@@ -88,6 +89,15 @@ fn plain_copy(pieces: &[Piece], len: u64) -> Result<Duration> {
         Ok(())
     };
     median_time(|| Ok(timed(&mut copy)?.1))
+}
+
+fn device_copy(device: Device, pieces: &[Piece], len: u64) -> Result<Duration> {
+    let device = device.open()?;
+    let allocate = || device.alloc(MemoryKind::Device, len);
+    let (source, destination) = (allocate()?, allocate()?);
+    let range = |&Piece { local, remote, len }| CopyRange { src: remote, dst: local, len };
+    let ranges: Vec<_> = pieces.iter().map(range).collect();
+    median_time(|| Ok(timed(|| Ok(device.copy(&source, &destination, &ranges)?))?.1))
 }
 
 fn median_time(mut run: impl FnMut() -> Result<Duration>) -> Result<Duration> {

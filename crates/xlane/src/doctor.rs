@@ -2,18 +2,20 @@
 
 use std::{env, fs};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytesize::{ByteSize, KIB, MIB};
 use clap::Args;
 use hixl_exec::{Access, CopyRange, Engine, HostMemory, Path, Piece, Secret};
 use serde::Serialize;
+use xlane_device::DeviceInfo;
 
 use crate::blocks::Blocks;
 use crate::child::{Family, SECRET_VARIABLE};
 use crate::content::Content;
-use crate::flags::{CallerPath, Link, Memory, Op, Transport};
+use crate::flags::{CallerPath, DevicePath, Link, Op, Transport};
 use crate::output::{say_json, say_table};
 use crate::pair::{PATIENCE, Pair, Payload, Plan};
+use crate::storage::{Device, Memory, Storage};
 use crate::{paths, system};
 
 /// Try each back end and transport, and say why any does not work
@@ -35,9 +37,16 @@ enum Kind {
 #[derive(Serialize)]
 struct Finding {
     kind: Kind,
-    name: &'static str,
+    name: String,
     works: bool,
     detail: String,
+}
+
+impl Finding {
+    fn new(kind: Kind, name: &str, outcome: Result<String>) -> Self {
+        let (name, works) = (name.to_owned(), outcome.is_ok());
+        Self { kind, name, works, detail: outcome.unwrap_or_else(|why| format!("{why:#}")) }
+    }
 }
 
 impl Doctor {
@@ -54,27 +63,34 @@ impl Doctor {
 }
 
 fn examine() -> Vec<Finding> {
-    let absent = || Err(anyhow!("not in this build"));
+    let (mut findings, mut accelerator) = (Vec::new(), None);
+    for survey in xlane_device::survey() {
+        for info in survey.devices {
+            let device = info.as_ref().ok().map(|info| Device(info.id));
+            let name = device.map_or_else(|| survey.backend.to_owned(), String::from);
+            let outcome = info.map_err(Into::into).and_then(try_device);
+            accelerator = accelerator.or(device.filter(|it| outcome.is_ok() && !it.is_host()));
+            findings.push(Finding::new(Kind::Backend, &name, outcome));
+        }
+    }
+    let on_host = |path| try_path(path, Device::default());
+    let on_accelerator = |path| try_path(path, accelerator.context("no accelerator works here")?);
     let trials = [
-        (Kind::Backend, "host", try_host()),
-        (Kind::Backend, "ascend", absent()),
-        (Kind::Backend, "cuda", absent()),
-        (Kind::Transport, "pooled", try_path(Path::Pooled)),
-        (Kind::Transport, "cma", try_path(Path::CrossMemory)),
-        (Kind::Transport, "ring", try_path(Path::Ring)),
-        (Kind::Transport, "tcp", try_path(Path::Tcp)),
-        (Kind::Transport, "ucx", absent()),
+        (Kind::Transport, "pooled", on_host(Path::Pooled)),
+        (Kind::Transport, "cma", on_host(Path::CrossMemory)),
+        (Kind::Transport, "ring", on_host(Path::Ring)),
+        (Kind::Transport, "tcp", on_host(Path::Tcp)),
+        (Kind::Transport, "ipc", on_accelerator(Path::Ipc)),
+        (Kind::Transport, "staged", on_accelerator(Path::Tcp)),
+        (Kind::Transport, "ucx", Err(anyhow!("not in this build"))),
         (Kind::Setting, "secret", secret_source()),
         (Kind::Setting, "streaming-stores", streaming_stores()),
         (Kind::Setting, "huge-pages-pooled", huge_pages(HostMemory::shared)),
         (Kind::Setting, "huge-pages-caller", huge_pages(HostMemory::private)),
         (Kind::Setting, "descriptors", descriptors()),
     ];
-    let finding = |(kind, name, outcome): (_, _, Result<_>)| {
-        let works = outcome.is_ok();
-        Finding { kind, name, works, detail: outcome.unwrap_or_else(|why| format!("{why:#}")) }
-    };
-    trials.map(finding).into()
+    findings.extend(trials.map(|(kind, name, outcome)| Finding::new(kind, name, outcome)));
+    findings
 }
 
 fn tabulate(findings: &[Finding]) -> Result<()> {
@@ -84,33 +100,35 @@ fn tabulate(findings: &[Finding]) -> Result<()> {
             Kind::Transport => "transport",
             Kind::Setting => "setting",
         };
-        [kind, found.name, if found.works { "ok" } else { "no" }, &found.detail]
+        [kind, &found.name, if found.works { "ok" } else { "no" }, &found.detail]
     }))
 }
 
-fn try_host() -> Result<String> {
+fn try_device(info: DeviceInfo) -> Result<String> {
+    let device = Device(info.id).open()?;
     let engine = Engine::builder().secret(Family::new()?.secret()?).build()?;
     let (len, content) = (MIB, Content::Pattern { seed: 0 });
-    let source = engine.alloc("source", len, Access::empty())?;
-    let copy = engine.alloc("copy", len, Access::empty())?;
+    let source = engine.alloc_on(&device, "source", len, Access::empty())?;
+    let copy = engine.alloc_on(&device, "copy", len, Access::empty())?;
     content.fill(&source)?;
     engine.copy(&source, &copy, &[CopyRange { src: 0, dst: 0, len }], PATIENCE)?;
     ensure!(content.is_in(&copy, &[Piece { local: 0, remote: 0, len }])?, "a copy came out wrong");
-    Ok("the processors and their memory".to_owned())
+    Ok(format!("{} with {}; {}", info.name, ByteSize(info.memory), info.runtime))
 }
 
 /// Tries both directions, since the kernel may let a parent read its child and not the reverse.
-fn try_path(path: Path) -> Result<String> {
+fn try_path(path: Path, device: Device) -> Result<String> {
     let (transport, memory, caller_path) = match path {
         Path::CrossMemory => (Transport::Shm, Memory::Caller, CallerPath::Cma),
         Path::Ring => (Transport::Shm, Memory::Caller, CallerPath::Ring),
         Path::Tcp => (Transport::Tcp, Memory::Caller, CallerPath::Auto),
         _ => (Transport::Shm, Memory::Pooled, CallerPath::Auto),
     };
+    let link = Link { transport, caller_path, device_path: DevicePath::Ipc };
     for op in [Op::Read, Op::Write] {
-        let (payload, link) =
-            (Payload::Blocks(Blocks::new(8, &[128 * KIB])), Link { transport, caller_path });
-        let mut pair = Pair::connect(Plan { payload, op, link, memory, threads: None })?;
+        let (payload, storage) =
+            (Payload::Blocks(Blocks::new(8, &[128 * KIB])), Storage { memory, device });
+        let mut pair = Pair::connect(Plan { payload, op, link, storage, threads: None })?;
         let taken = pair.transfer_all()?.0.path;
         ensure!(pair.arrived()?, "the bytes that arrived differ from those sent");
         if taken != path && path == Path::CrossMemory {
@@ -118,7 +136,7 @@ fn try_path(path: Path) -> Result<String> {
         }
         ensure!(taken == path, "the engine took the {taken} path instead");
     }
-    Ok(paths::explain(path).to_owned())
+    Ok(paths::explain(path, device).to_owned())
 }
 
 fn why_no_cross_memory() -> String {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
-use hixl_exec::{Access, Engine, EngineBuilder, HostMemory, Region};
+use hixl_exec::{Engine, EngineBuilder};
 use serde::{Deserialize, Serialize};
 
 /// How two engines may reach each other.
@@ -17,6 +17,9 @@ pub(crate) struct Link {
     /// How a caller's own memory is read on one host
     #[arg(long, value_enum, default_value_t)]
     pub(crate) caller_path: CallerPath,
+    /// How an accelerator's memory is read by another on one host
+    #[arg(long, value_enum, default_value_t)]
+    pub(crate) device_path: DevicePath,
 }
 
 impl Link {
@@ -32,7 +35,12 @@ impl Link {
             CallerPath::Cma => hixl_exec::CallerPath::CrossMemory,
             CallerPath::Ring => hixl_exec::CallerPath::Ring,
         };
-        Ok(Engine::builder().transport(transport).caller_path(caller_path))
+        let device_path = match self.device_path {
+            DevicePath::Auto => hixl_exec::DevicePath::Auto,
+            DevicePath::Ipc => hixl_exec::DevicePath::Ipc,
+            DevicePath::Staged => hixl_exec::DevicePath::Staged,
+        };
+        Ok(Engine::builder().transport(transport).caller_path(caller_path).device_path(device_path))
     }
 }
 
@@ -61,28 +69,14 @@ pub(crate) enum CallerPath {
 }
 
 #[derive(ValueEnum, Clone, Copy, Default, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Memory {
-    /// Allocated by the engine, so that peers on this host can map it
+pub(crate) enum DevicePath {
+    /// By the size of the pieces and what the driver allows
     #[default]
-    Pooled,
-    /// The process's own private memory, registered with the engine
-    Caller,
-}
-
-impl Memory {
-    pub(crate) fn region(
-        self,
-        engine: &Engine,
-        name: &str,
-        len: u64,
-        access: Access,
-    ) -> Result<Region> {
-        Ok(match self {
-            Self::Pooled => engine.alloc(name, len, access)?,
-            Self::Caller => engine.register_memory(name, HostMemory::private(len)?, access)?,
-        })
-    }
+    Auto,
+    /// One copy, by the device, from memory that it has imported
+    Ipc,
+    /// Through pinned buffers and a shared ring
+    Staged,
 }
 
 #[derive(ValueEnum, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

@@ -18,6 +18,7 @@ mod paths;
 mod pull;
 mod serve;
 mod stats;
+mod storage;
 mod system;
 
 use std::process::ExitCode;

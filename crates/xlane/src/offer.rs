@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use hixl_exec::{Access, Engine, Error, Peer, Piece, Region, Registered, RemoteRegion};
 
 use crate::content::Content;
-use crate::flags::Memory;
+use crate::storage::Storage;
 
 /// The region with the file, byte for byte.
 const FILE: &str = "safetensors";
@@ -24,8 +24,8 @@ pub(crate) struct Offer {
 }
 
 impl Offer {
-    pub(crate) fn new(engine: &Engine, memory: Memory, file: File, len: u64) -> Result<Self> {
-        let region = memory.region(engine, FILE, len, Access::READ)?;
+    pub(crate) fn new(engine: &Engine, storage: Storage, file: File, len: u64) -> Result<Self> {
+        let region = storage.region(engine, FILE, len, Access::READ)?;
         Content::File(file).fill(&region).context("cannot load the file")?;
         let ready = engine.register(READY, VERSION.to_le_bytes().to_vec(), Access::READ)?;
         Ok(Self { _ready: ready, _file: region })

@@ -14,8 +14,9 @@ use serde_json::{Value, json};
 use crate::blocks::Blocks;
 use crate::child::{Child, Family, Role};
 use crate::content::Content;
-use crate::flags::{Link, Memory, Op};
+use crate::flags::{Link, Op};
 use crate::stats::timed;
+use crate::storage::{Device, Storage};
 use crate::{cache, system};
 
 /// Long enough for gigabytes on a busy machine.
@@ -66,7 +67,7 @@ pub(crate) struct Plan {
     pub(crate) payload: Payload,
     pub(crate) op: Op,
     pub(crate) link: Link,
-    pub(crate) memory: Memory,
+    pub(crate) storage: Storage,
     pub(crate) threads: Option<u16>,
 }
 
@@ -102,13 +103,13 @@ impl Usage {
 
 impl Side {
     fn new(plan: Plan, secret: Secret, is_source: bool) -> Result<Self> {
-        let Plan { payload, link, memory, threads, .. } = plan;
+        let Plan { payload, link, storage, threads, .. } = plan;
         let mut builder = link.engine()?.secret(secret);
         if let Some(threads) = threads {
             builder = builder.threads(threads.into());
         }
         let engine = builder.build()?;
-        let region = memory.region(&engine, REGION, payload.len()?, Access::READ_WRITE)?;
+        let region = storage.region(&engine, REGION, payload.len()?, Access::READ_WRITE)?;
         if is_source {
             payload.content()?.fill(&region)?;
         }
@@ -142,6 +143,7 @@ pub(crate) struct Pair {
     /// The whole payload, as the initiator names it.
     pub(crate) pieces: Vec<Piece>,
     pub(crate) op: Op,
+    pub(crate) device: Device,
     pub(crate) peer: Peer,
     /// What connecting and looking up the target's region took.
     pub(crate) connect_time: Duration,
@@ -152,8 +154,12 @@ pub(crate) struct Pair {
 
 impl Pair {
     pub(crate) fn connect(plan: Plan) -> Result<Self> {
-        let op = plan.op;
-        system::ensure_room(plan.payload.len()?.saturating_mul(2), "move a smaller cache")?;
+        let (op, device) = (plan.op, plan.storage.device);
+        plan.storage.ensure_room(
+            plan.payload.len()?.saturating_mul(2),
+            0,
+            "move a smaller cache",
+        )?;
         let family = Family::new()?;
         let mut target = family.spawn::<Side>("the other process", &plan)?;
         let mut pieces = plan.payload.pieces()?;
@@ -166,7 +172,7 @@ impl Pair {
             let peer = initiator.engine.connect(&address, PATIENCE)?;
             Ok((peer.region(REGION, PATIENCE)?, peer))
         })?;
-        Ok(Self { pieces, op, peer, connect_time, remote, initiator, target })
+        Ok(Self { pieces, op, device, peer, connect_time, remote, initiator, target })
     }
 
     pub(crate) fn bytes(&self) -> u64 {

@@ -8,10 +8,10 @@ use hixl_exec::Engine;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::flags::Memory;
+use crate::cache;
 use crate::offer::Offer;
 use crate::output::say;
-use crate::{cache, system};
+use crate::storage::Storage;
 
 /// Offer a safetensors file to `xlane pull`, until interrupted
 #[derive(Args)]
@@ -24,21 +24,20 @@ pub(crate) struct Serve {
     /// The host, or host:port, by which others reach a wildcard listener
     #[arg(long, value_name = "ADDR")]
     advertise: Option<String>,
-    /// Whose memory holds the file
-    #[arg(long, value_enum, default_value_t)]
-    memory: Memory,
+    #[command(flatten)]
+    storage: Storage,
 }
 
 impl Serve {
     pub(crate) fn run(self) -> Result<()> {
         let (file, header) = cache::open(&self.file)?;
-        system::ensure_room(header.file_len(), "serve a smaller file")?;
+        self.storage.ensure_room(header.file_len(), 0, "serve a smaller file")?;
         let mut builder = Engine::builder().listen(&self.listen);
         if let Some(address) = &self.advertise {
             builder = builder.advertise(address);
         }
         let engine = builder.build()?;
-        let _offer = Offer::new(&engine, self.memory, file, header.file_len())?;
+        let _offer = Offer::new(&engine, self.storage, file, header.file_len())?;
 
         let mut stop = Signals::new([SIGINT, SIGTERM])?;
         say(format_args!("listening on {}", engine.address()))?;

@@ -3,8 +3,8 @@
 use std::fs;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use bytesize::{ByteSize, KIB};
+use anyhow::{Context, Result};
+use bytesize::KIB;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -17,14 +17,6 @@ pub(crate) fn raise_descriptor_limit() {
 
 pub(crate) fn descriptor_limit() -> u64 {
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
-}
-
-/// Refuses work that would end with the kernel killing a process for its memory.
-pub(crate) fn ensure_room(bytes: u64, cure: &str) -> Result<()> {
-    let room = xlane_device::host::available_memory().unwrap_or(u64::MAX);
-    let (needed, room) = (ByteSize(bytes), ByteSize(room));
-    ensure!(needed <= room, "this needs {needed} of memory and only {room} is available; {cure}");
-    Ok(())
 }
 
 pub(crate) fn peak_resident_bytes() -> Result<u64> {

@@ -2,10 +2,13 @@
 
 use std::iter;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use hixl_exec::{Access, Engine, Path, Peer, Pending, Piece, Receipt, Region, RemoteRegion};
+use hixl_exec::{
+    Access, Device, Engine, Path, Peer, Pending, Piece, Receipt, Region, RemoteRegion,
+};
 
 use crate::content::BUFFER_LEN;
 
@@ -24,11 +27,13 @@ pub(super) struct Download {
 impl Download {
     pub(super) fn new(
         engine: &Engine,
+        device: &Arc<dyn Device>,
         peer: Peer,
         source: RemoteRegion,
         timeout: Duration,
     ) -> Result<Self> {
-        let window = |name| engine.alloc(name, WINDOW_LEN.min(source.len()), Access::empty());
+        let len = WINDOW_LEN.min(source.len());
+        let window = |name| engine.alloc_on(device, name, len, Access::empty());
         let windows = [window("even window")?, window("odd window")?];
         Ok(Self { peer, source, windows, timeout })
     }

@@ -18,6 +18,7 @@ use crate::cache::{Excerpt, Header, Layers};
 use crate::flags::{self, Link};
 use crate::offer;
 use crate::output::{self, count, say};
+use crate::storage::Device;
 
 /// A server may be silent for as long as `--timeout` allows, and always for this long.
 const LEAST_PEER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -36,6 +37,9 @@ pub(crate) struct Pull {
     layers: Option<Layers>,
     #[command(flatten)]
     link: Link,
+    /// Where the bytes land on their way to the file: host, ascend:N or cuda:N
+    #[arg(long, default_value_t)]
+    device: Device,
     /// The longest wait for any one step, not for the whole file
     #[arg(long, default_value = "5s", value_parser = flags::timeout)]
     timeout: Duration,
@@ -53,13 +57,13 @@ impl Pull {
 
     fn pull(&self) -> Result<()> {
         let start = Instant::now();
-        let builder = self.link.engine()?;
+        let (builder, device) = (self.link.engine()?, self.device.open()?);
         let mut out = OutFile::create(&self.out).with_context(|| self.cannot_write())?;
         let engine = builder.peer_timeout(self.timeout.max(LEAST_PEER_TIMEOUT)).build()?;
         let peer = engine.connect(&self.address, self.timeout)?;
         let source =
             offer::find(&engine, &peer, self.timeout).with_context(|| self.cannot_pull())?;
-        let download = Download::new(&engine, peer, source, self.timeout)?;
+        let download = Download::new(&engine, &device, peer, source, self.timeout)?;
 
         let (header, header_path) = read_header(&download).with_context(|| self.cannot_pull())?;
         let excerpt = match self.layers {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
-const COMMON_KEYS: &str = "peer transport op workload memory path bytes descs verified";
+const COMMON_KEYS: &str = "peer transport op workload memory device path bytes descs verified";
 
 fn transfer(flags: &str) -> Value {
     let [row] = xlane(&format!("bench transfer --json {flags}")).rows().try_into().unwrap();
@@ -94,9 +94,12 @@ fn kv_reports_a_put_and_a_get_for_each_number_of_keys() {
 #[test]
 fn without_json_the_results_are_for_people() {
     let kv = xlane("bench kv --model glm5 --keys 1 --runs 1").succeeds();
-    assert_says(&kv, "glm5: 128 tokens a key, 14057472 bytes in the first; 2 ranks, transport shm");
+    assert_says(
+        &kv,
+        "glm5: 128 tokens a key, 14057472 bytes in the first; 2 ranks on host, transport shm",
+    );
     let transfer = xlane("bench transfer --workload small --blocks 256").succeeds();
-    assert_says(&transfer, "small: read of 1.0 MiB in 256 pieces, path pooled, verified");
+    assert_says(&transfer, "small: read of 1.0 MiB in 256 pieces on host, path pooled, verified");
 }
 
 #[test]

@@ -14,6 +14,8 @@ fn a_usage_mistake_is_one_line_and_status_2() {
         ("pull here:1 --out x --timeout 5", "unit"),
         ("pull here:1 --out x --timeout 0s", "longer than zero"),
         ("demo --transport rdma", "auto, shm, tcp, ucx"),
+        ("demo --device npu:0", "use host, ascend:N or cuda:N"),
+        ("serve x --device ascend", "use host, ascend:N or cuda:N"),
         ("bench kv --keys 16,0", "--keys"),
         ("bench kv --ranks 0", "--ranks"),
         ("bench transfer --runs 0", "--runs"),

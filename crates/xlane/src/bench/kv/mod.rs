@@ -17,11 +17,11 @@ pub(crate) use self::rank::RankProcess;
 use self::rank::{Request, Round, Setup};
 use super::PEER;
 use crate::child::{Child, Family};
-use crate::flags::{Link, Memory, Op};
+use crate::flags::{Link, Op};
 use crate::model::Model;
 use crate::output::{count, say, say_json, say_table};
 use crate::stats::{Samples, Spread, gbps, micros};
-use crate::system;
+use crate::storage::Storage;
 
 /// Put a model's keys from rank 0 into every rank's pool, then get them on all ranks
 #[derive(Args)]
@@ -45,9 +45,8 @@ pub(crate) struct Kv {
     threads: Option<u16>,
     #[command(flatten)]
     link: Link,
-    /// Whose memory holds the caches and the pools
-    #[arg(long, value_enum, default_value_t)]
-    memory: Memory,
+    #[command(flatten)]
+    storage: Storage,
     /// Send a rank's own keys through the transport too
     #[arg(long)]
     no_local_copies: bool,
@@ -65,7 +64,8 @@ struct Row<'a> {
     transport: &'a str,
     op: Op,
     workload: &'static str,
-    memory: Memory,
+    #[serde(flatten)]
+    storage: Storage,
     model: &'a str,
     ranks: u32,
     keys: u32,
@@ -93,7 +93,8 @@ impl Kv {
                 (&model.name, model.tokens_per_key, count(self.ranks, "rank"));
             say(format_args!(
                 "{name}: {tokens} tokens a key, {first_key_bytes} bytes in the first; \
-                 {ranks}, transport {transport}\n"
+                 {ranks} on {}, transport {transport}\n",
+                self.storage.device
             ))?;
         }
 
@@ -109,7 +110,7 @@ impl Kv {
                     transport: &transport,
                     op,
                     workload: "kv",
-                    memory: self.memory,
+                    storage: self.storage,
                     model: &model.name,
                     ranks: self.ranks,
                     keys,
@@ -130,21 +131,22 @@ impl Kv {
     }
 
     fn start(&self, model: &Model) -> Result<Cluster> {
-        let Self { ranks, link, memory, threads: workers, .. } = *self;
+        let Self { ranks, link, storage, threads: workers, .. } = *self;
         let max_keys = self.keys.iter().copied().max().unwrap_or(1);
-        ensure_fit(model, max_keys, ranks)?;
+        ensure_fit(model, max_keys, ranks, storage)?;
 
         let (family, local_copies) = (Family::new()?, !self.no_local_copies);
         let spawn = |rank| {
             let model = model.clone();
-            let setup = Setup { rank, ranks, model, max_keys, link, memory, workers, local_copies };
+            let setup =
+                Setup { rank, ranks, model, max_keys, link, storage, workers, local_copies };
             family.spawn(&format!("rank {rank}"), &setup)
         };
         Cluster::join((0..ranks).map(spawn).collect::<Result<_>>()?, local_copies)
     }
 }
 
-fn ensure_fit(model: &Model, keys: u32, ranks: u32) -> Result<()> {
+fn ensure_fit(model: &Model, keys: u32, ranks: u32, storage: Storage) -> Result<()> {
     const CURE: &str = "take fewer keys or ranks, or a smaller model";
     let (cache, blocks) = (model.bytes(keys.into())?, model.blocks(keys.into())?);
     let most = limits::PIECES.max();
@@ -152,10 +154,8 @@ fn ensure_fit(model: &Model, keys: u32, ranks: u32) -> Result<()> {
     let pool = Placement::new(model, keys, ranks).pool_len;
     // Each piece is in the placement, and again in a batch of tasks.
     let lists = 2 * blocks * size_of::<Piece>() as u64;
-    system::ensure_room(
-        cache.saturating_add(pool).saturating_add(lists).saturating_mul(ranks.into()),
-        CURE,
-    )
+    let on_all = |each: u64| each.saturating_mul(ranks.into());
+    storage.ensure_room(on_all(cache.saturating_add(pool)), on_all(lists), CURE)
 }
 
 /// The running ranks.

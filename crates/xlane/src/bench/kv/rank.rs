@@ -10,10 +10,11 @@ use serde_json::{Value, json};
 use super::placement::{Key, Placement};
 use crate::child::Role;
 use crate::content::Content;
-use crate::flags::{Link, Memory};
+use crate::flags::Link;
 use crate::model::Model;
 use crate::pair::PATIENCE;
 use crate::stats::timed;
+use crate::storage::Storage;
 
 const POOL: &str = "pool";
 
@@ -24,7 +25,7 @@ pub(crate) struct Setup {
     pub(super) model: Model,
     pub(super) max_keys: u32,
     pub(super) link: Link,
-    pub(super) memory: Memory,
+    pub(super) storage: Storage,
     pub(super) workers: Option<u16>,
     pub(super) local_copies: bool,
 }
@@ -69,8 +70,8 @@ impl Role for RankProcess {
     fn start(setup: Setup, secret: Secret) -> Result<Self> {
         let engine = setup.link.engine()?.secret(secret).build()?;
         let placement = Placement::new(&setup.model, setup.max_keys, setup.ranks);
-        let cache = setup.memory.region(&engine, "cache", placement.cache_len, Access::empty())?;
-        let pool = setup.memory.region(&engine, POOL, placement.pool_len, Access::READ_WRITE)?;
+        let cache = setup.storage.region(&engine, "cache", placement.cache_len, Access::empty())?;
+        let pool = setup.storage.region(&engine, POOL, placement.pool_len, Access::READ_WRITE)?;
         Ok(Self { executor: None, cache, pool, engine, placement, setup })
     }
 

@@ -183,7 +183,7 @@ impl Trial {
 
     /// The most memory that either process has held beyond the payload and the list of its pieces.
     fn overhead_bytes(&mut self) -> Result<u64> {
-        let region = self.pair.bytes();
+        let region = if self.pair.device.is_host() { self.pair.bytes() } else { 0 };
         let mapped_pool = if self.path == Path::Pooled { region } else { 0 };
         let mapped_if = |receiving| if self.pair.op == receiving { mapped_pool } else { 0 };
         let initiator_payload =

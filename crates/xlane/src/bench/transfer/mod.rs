@@ -11,9 +11,10 @@ use serde::Serialize;
 use self::measure::{Figures, Trial};
 use super::PEER;
 use crate::blocks::Blocks;
-use crate::flags::{Link, Memory, Op, spelling};
+use crate::flags::{Link, Op, spelling};
 use crate::output::{count, say, say_json};
 use crate::pair::{Pair, Payload, Plan};
+use crate::storage::Storage;
 
 /// Time one workload between two processes
 #[derive(Args)]
@@ -26,9 +27,8 @@ pub(crate) struct Transfer {
     /// Whether the timed process fetches the bytes or sends them
     #[arg(long, value_enum, default_value_t)]
     op: Op,
-    /// Whose memory holds the bytes, on both sides
-    #[arg(long, value_enum, default_value_t)]
-    memory: Memory,
+    #[command(flatten)]
+    storage: Storage,
     /// Copy threads in each engine [default: the engine's choice]
     #[arg(long, value_name = "N", value_parser = super::thread_count())]
     threads: Option<u16>,
@@ -105,7 +105,8 @@ struct Row {
     transport: String,
     op: Op,
     workload: Workload,
-    memory: Memory,
+    #[serde(flatten)]
+    storage: Storage,
     path: String,
     bytes: u64,
     descs: u64,
@@ -117,14 +118,14 @@ struct Row {
 impl Transfer {
     /// Returns whether the payload arrived intact.
     pub(super) fn run(self) -> Result<bool> {
-        let Self { workload, link, op, memory, threads, runs, .. } = self;
+        let Self { workload, link, op, storage, threads, runs, .. } = self;
         let mut blocks = workload.blocks();
         blocks.per_pool = self.blocks.unwrap_or(blocks.per_pool);
         let (bytes, descs) = (blocks.bytes(), blocks.count());
         limits::PIECES.check(descs).context("too many --blocks")?;
 
         let pair =
-            Pair::connect(Plan { payload: Payload::Blocks(blocks), op, link, memory, threads })?;
+            Pair::connect(Plan { payload: Payload::Blocks(blocks), op, link, storage, threads })?;
         let transport = pair.peer.transport().to_string();
         let mut trial = Trial::warm_up(pair, runs)?;
         let figures = workload.measure(&mut trial)?;
@@ -135,7 +136,7 @@ impl Transfer {
             transport,
             op,
             workload,
-            memory,
+            storage,
             path,
             bytes,
             descs,
@@ -152,7 +153,10 @@ impl Row {
         let (workload, op) = (spelling(&self.workload), spelling(&self.op));
         let (size, pieces) = (ByteSize(self.bytes), count(self.descs, "piece"));
         let verdict = if self.verified { "verified" } else { "NOT VERIFIED" };
-        say(format_args!("{workload}: {op} of {size} in {pieces}, path {}, {verdict}", self.path))?;
+        let (device, path) = (self.storage.device, &self.path);
+        say(format_args!(
+            "{workload}: {op} of {size} in {pieces} on {device}, path {path}, {verdict}"
+        ))?;
         say(&self.figures)
     }
 }

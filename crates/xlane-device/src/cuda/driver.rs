@@ -106,7 +106,8 @@ impl Driver for Gpu {
             | Resource::Physical(_)
             | Resource::Mapping { .. } => return Ok(()),
         };
-        status.check()
+        // What belonged to a context that a fault has ended goes with the context.
+        if status.is_fatal() { Ok(()) } else { status.check() }
     }
 
     fn enable_peer_access(&self, peer: u32) -> Result<()> {

@@ -9,6 +9,7 @@ use xlane_core::{Error, ErrorKind, Result};
 /// In the order that cudarc tries them.
 const NAMES: [&str; 2] = ["libcuda.so", "libcuda.so.1"];
 const OLDEST: Version = Version(12_000);
+const FIRST_WITH_BATCHES: Version = Version(12_080);
 
 /// cudarc panics on a symbol that is absent, so [`call`] reaches only those that were probed.
 macro_rules! probed {
@@ -93,7 +94,7 @@ impl Library {
         if version < OLDEST {
             return Err(too_old(format_args!("supports only {version}")));
         }
-        Ok(Self { version, batch_copy })
+        Ok(Self { version, batch_copy: batch_copy.filter(|_| version >= FIRST_WITH_BATCHES) })
     }
 }
 

@@ -13,13 +13,13 @@ const ACCELERATORS: [Backend; 2] = [crate::ascend::BACKEND, CUDA];
 #[cfg(feature = "cuda")]
 const CUDA: Backend = crate::cuda::BACKEND;
 #[cfg(not(feature = "cuda"))]
-const CUDA: Backend =
-    Backend { name: "cuda", count: || Err(not_built("cuda")), open: |_| Err(not_built("cuda")) };
-
-fn not_built(feature: &str) -> Error {
-    let message = format_args!("this build lacks the back end; build with `--features {feature}`");
-    Error::new(ErrorKind::Unsupported, message)
-}
+const CUDA: Backend = {
+    fn not_built<T>() -> Result<T> {
+        let message = "this build lacks the back end; build with `--features cuda`";
+        Err(Error::new(ErrorKind::Unsupported, message))
+    }
+    Backend { name: "cuda", count: not_built, open: |_| not_built() }
+};
 
 /// Opens a device. While it or anything made from it lives, opening it again gives the same one.
 ///

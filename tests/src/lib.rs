@@ -9,6 +9,7 @@ mod frame;
 mod node;
 mod pattern;
 mod server;
+pub mod stand_in;
 mod vocabulary;
 
 pub use node::Node;

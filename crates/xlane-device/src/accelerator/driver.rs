@@ -51,6 +51,14 @@ pub(crate) enum Resource {
     Module(Raw),
 }
 
+impl Resource {
+    /// Whether, until it is released, the driver or another process may use bytes that lie beneath
+    /// it, with nothing to stop them from being freed.
+    pub(super) fn lends_bytes(&self) -> bool {
+        matches!(self, Self::Registration { .. } | Self::Export { .. } | Self::Module(_))
+    }
+}
+
 /// Where a copy goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Route {

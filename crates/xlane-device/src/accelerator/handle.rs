@@ -48,14 +48,11 @@ impl Owned {
         // SAFETY: the resource has no other owner, and whatever used it held its handle.
         let released = unsafe { device.driver.release(&resource) };
         drop(listing);
-        match released {
-            Ok(()) => drop(needs),
-            Err(error) => {
-                tracing::error!(?device, ?resource, %error, "cannot release; it is leaked");
-                // The driver may still use what lies beneath.
-                mem::forget(needs);
-            }
+        // A release is never tried again: it may have worked, and the name may be another's by now.
+        if let Err(error) = &released {
+            tracing::error!(?device, ?resource, %error, "cannot release; it may be leaked");
         }
+        if released.is_err() && resource.lends_bytes() { mem::forget(needs) } else { drop(needs) }
     }
 }
 

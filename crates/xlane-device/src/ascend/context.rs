@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::ptr;
 
 use acl_sys::*;
+use parking_lot::{RwLock, RwLockReadGuard};
 use xlane_core::Result;
 
 use super::error::{call, log, unless};
@@ -14,6 +15,10 @@ thread_local! {
     /// The shared context that was last put on this thread here, rather than by its other users.
     static LENT: Cell<Option<Context>> = const { Cell::new(None) };
 }
+
+/// Written while a device is reset. Read by a visit that may have to put back a context that another
+/// device lent, so that the context does not die meanwhile.
+static RESETTING: RwLock<()> = RwLock::new(());
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Context(pub(super) u64);
@@ -29,15 +34,30 @@ pub(super) struct Contexts {
 /// Gives a thread its context back when it is dropped.
 pub(super) struct Visit<'a> {
     contexts: &'a Contexts,
-    found: Option<Context>,
+    found: Found,
     /// Whether the thread's context may have changed.
     moved: bool,
+}
+
+/// The context that a thread had.
+struct Found {
+    context: Option<Context>,
+    _no_reset: Option<RwLockReadGuard<'static, ()>>,
+}
+
+impl Found {
+    /// `kept` is a context that is sure to last.
+    fn now(acl: &Acl, kept: Option<Context>) -> Result<Self> {
+        let may_die = LENT.get().is_some_and(|lent| Some(lent) != kept);
+        let _no_reset = may_die.then(|| RESETTING.read_recursive());
+        Ok(Self { context: current(acl)?, _no_reset })
+    }
 }
 
 impl Contexts {
     pub(super) fn open(runtime: Runtime, ordinal: u32) -> Result<Self> {
         let (acl, ordinal) = (runtime.acl, ordinal as i32);
-        let found = current(acl)?;
+        let found = Found::now(acl, None)?;
         // SAFETY: the call takes no pointer.
         unsafe { call!(acl, aclrtSetDevice(ordinal)) }?;
         let shared = current(acl);
@@ -54,8 +74,8 @@ impl Contexts {
 
     /// Makes `context`, which came from [`create`](Self::create), current for a while.
     pub(super) fn enter(&self, context: Context) -> Result<Visit<'_>> {
-        let found = current(self.runtime.acl)?;
-        let moved = found != Some(context);
+        let found = Found::now(self.runtime.acl, self.shared)?;
+        let moved = found.context != Some(context);
         if moved {
             set_current(self.runtime.acl, context)?;
         }
@@ -65,7 +85,7 @@ impl Contexts {
     pub(super) fn create(&self) -> Result<Context> {
         let acl = self.runtime.acl;
         // Creating a context makes it current.
-        let _visit = Visit { contexts: self, found: current(acl)?, moved: true };
+        let _visit = Visit { contexts: self, found: Found::now(acl, self.shared)?, moved: true };
         let mut context = ptr::null_mut();
         // SAFETY: `context` outlives the call.
         unsafe { call!(acl, aclrtCreateContext(&mut context, self.ordinal)) }?;
@@ -76,7 +96,8 @@ impl Contexts {
     /// `context` came from [`create`](Self::create), holds nothing, and is not used again.
     pub(super) unsafe fn destroy(&self, context: Context) -> Result<()> {
         let acl = self.runtime.acl;
-        let found = current(acl)?.filter(|&found| found != context);
+        let mut found = Found::now(acl, self.shared)?;
+        found.context.take_if(|found| *found == context);
         let _visit = Visit { contexts: self, found, moved: true };
         // SAFETY: the caller vouches for the context.
         unsafe { call!(acl, aclrtDestroyContext(pointer(context.0))) }
@@ -85,7 +106,7 @@ impl Contexts {
 
 impl Drop for Contexts {
     fn drop(&mut self) {
-        let acl = self.runtime.acl;
+        let (acl, _resetting) = (self.runtime.acl, RESETTING.write());
         // A reset may unbind the thread. A context that was only lent may not survive it.
         let is_lent = |&found: &Context| Some(found) == self.shared && Some(found) == LENT.get();
         let found = current(acl).unwrap_or(None).filter(|found| !is_lent(found));
@@ -102,7 +123,7 @@ impl Drop for Visit<'_> {
         let restore = |found| set_current(self.contexts.runtime.acl, found).is_ok();
         // ACL cannot leave a thread with no context. One that had none gets what `aclrtSetDevice`
         // would give it, so that other code never comes to work in a context of ours.
-        if self.moved && !self.found.is_some_and(restore) {
+        if self.moved && !self.found.context.is_some_and(restore) {
             log(self.contexts.bind_thread());
         }
     }

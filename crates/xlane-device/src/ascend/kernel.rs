@@ -39,8 +39,8 @@ pub(super) unsafe fn unload(device: &Ascend, module: Raw) -> Result<()> {
     let _visit = device.enter()?;
     // SAFETY: the caller vouches for the module.
     unsafe {
-        call!(device.acl, aclrtBinaryUnLoad(pointer(module.handle)))?;
-        call!(device.acl, aclrtDestroyBinary(pointer(module.companion)))
+        let unloaded = call!(device.acl, aclrtBinaryUnLoad(pointer(module.handle)));
+        unloaded.and(call!(device.acl, aclrtDestroyBinary(pointer(module.companion))))
     }
 }
 

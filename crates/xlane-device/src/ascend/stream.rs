@@ -69,11 +69,9 @@ pub(super) unsafe fn destroy(device: &Ascend, stream: Raw) -> Result<()> {
     let (acl, handle, visit) = (device.acl, pointer(stream.handle), enter(device, stream)?);
     // SAFETY: the caller vouches for the stream, which is all that its context holds.
     unsafe {
-        // The gentle way waits for the stream, and so may report a task that failed long ago.
-        call!(acl, aclrtDestroyStream(handle))
-            .or_else(|_| call!(acl, aclrtDestroyStreamForce(handle)))?;
+        let destroyed = call!(acl, aclrtDestroyStream(handle));
         drop(visit);
-        device.contexts.destroy(Context(stream.companion))
+        destroyed.and(device.contexts.destroy(Context(stream.companion)))
     }
 }
 

@@ -1,0 +1,93 @@
+//! Opening and releasing, in any order and from any thread. The stand-in judges the order of calls.
+
+use super::*;
+
+/// One of everything, with commands still in the streams.
+fn everything() -> Vec<Box<dyn Send>> {
+    let rig = Rig::open(npu(0));
+    let device = rig.accelerator();
+    let (memory, pinned) = (rig.upload(&[0; 64]), rig.holding(MemoryKind::Pinned, &[0; 64]));
+    let plain: Arc<dyn Memory> = Arc::new(HostMemory::private(64).unwrap());
+    let registered = rig.try_pin(&plain).unwrap().unwrap_or_else(|| pinned.clone());
+    let unit = device.granularity().unwrap();
+    let (space, physical) = (device.reserve(unit).unwrap(), device.alloc_physical(unit).unwrap());
+    let mapped = space.map(0, &physical).unwrap();
+    let module = load_kernels(device).unwrap();
+    let function = module.function("copy").unwrap();
+    rig.export(&memory, rig.importer().unwrap()).unwrap();
+    physical.export(rig.importer().unwrap()).unwrap();
+
+    let (first, second, event) = (rig.stream(), rig.stream(), rig.create_event().unwrap());
+    first.push(copy(&pinned, &memory));
+    first.push(launch(&function, &LaunchConfig::new(1), &[&mapped, &memory], &[64]).unwrap());
+    first.push(Command::record(event.clone()));
+    second.push(Command::wait_for(event.clone()));
+    second.push(copy(&memory, &registered));
+
+    macro_rules! boxed {
+        ($($value:ident),*) => { vec![$(Box::new($value)),*] };
+    }
+    boxed![
+        rig, memory, pinned, plain, registered, space, physical, mapped, module, function, first,
+        second, event
+    ]
+}
+
+#[apply(on_the_stand_in!)]
+fn handles_may_be_dropped_in_any_order_on_any_thread() {
+    for seed in 0..40 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        set(Control::Stall(Stall::Abortable));
+        let mut handles = everything();
+        random.shuffle(&mut handles);
+        let wakes_at = random.usize(..=handles.len());
+        for (index, handle) in handles.into_iter().enumerate() {
+            if index == wakes_at {
+                set(Control::Stall(Stall::Off));
+            }
+            if random.bool() {
+                drop(handle)
+            } else {
+                thread::spawn(|| drop(handle)).join().unwrap()
+            }
+        }
+        set(Control::Stall(Stall::Off));
+        eventually("all was released", || ACL.report().live.is_empty());
+        assert_eq!(ACL.report().violations, [""; 0], "seed {seed}");
+    }
+}
+
+#[apply(on_the_stand_in!)]
+fn a_device_is_open_exactly_while_something_needs_it() {
+    let counts = || ["aclInit", "aclFinalizeReference"].map(|name| ACL.report().calls_to(name));
+    let memory = Rig::open(npu(0)).upload(b"kept");
+    assert_eq!((Rig::open(npu(0)).read(&memory), counts()), (b"kept".into(), [1, 0]));
+    drop(memory);
+    assert_eq!(counts(), [1, 1]);
+    ACL.report().assert_clean();
+}
+
+#[apply(on_the_stand_in!)]
+fn many_threads_open_use_and_close_the_same_devices() {
+    thread::scope(|scope| {
+        for worker in 0..6 {
+            scope.spawn(move || {
+                for round in 0..30 {
+                    let (rig, sent) =
+                        (Rig::open(npu((worker + round) % 2)), noise(worker.into(), 64));
+                    let dst = rig.alloc(MemoryKind::Pinned, 64).unwrap();
+                    rig.stream().run(copy(&rig.upload(&sent), &dst)).unwrap();
+                    assert_eq!(host_bytes(&dst), sent);
+                }
+            });
+        }
+    });
+}
+
+#[apply(on_the_stand_in!)]
+fn a_stream_reuses_its_events() {
+    let rig = Rig::open(npu(0));
+    let (memory, stream) = (rig.upload(&[0; 64]), rig.stream());
+    let work = || (0..100).for_each(|byte| stream.run(fill(&memory, byte)).unwrap());
+    assert_eq!(calls(["aclrtCreateEventExWithFlag", "aclrtRecordEvent"], work), [1, 100]);
+}

@@ -14,6 +14,8 @@ macro_rules! on_every_device {
         mod $test {
             on_target!($test, host, Target::Host);
             on_target!($test, ascend, ASCEND);
+            #[cfg(feature = "cuda")]
+            on_target!($test, cuda, Target::StandIn("cuda", &xlane_tests::stand_in::CUDA));
             on_target!($test, hardware, Target::Hardware);
         }
     };

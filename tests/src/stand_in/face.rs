@@ -1,9 +1,10 @@
 //! A stand-in's library, and its controls.
 
-use std::env;
 use std::ffi::CString;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, OnceLock};
+use std::{env, fs};
 
 use acl_sys::Acl;
 use device_sim::face::{Read, Set};
@@ -12,6 +13,11 @@ use super::{Control, Report};
 
 /// The stand-in for ACL.
 pub static ACL: Face = Face::new("libacl_stand_in.so", acl_sys::LIBRARY_VARIABLE, "ACL_STAND_IN");
+
+/// The stand-in for NVIDIA's driver.
+pub static CUDA: Face = Face::new("libcuda_stand_in.so", SEARCH_PATH, "CUDA_STAND_IN");
+
+const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
 
 /// The stand-in's functions, whatever the environment says.
 pub fn acl() -> &'static Acl {
@@ -50,6 +56,19 @@ impl Face {
             let path = paths.find(|path| path.exists());
             path.unwrap_or_else(|| panic!("no {} near {}", self.file_name, program.display()))
         })
+    }
+
+    /// The value of its variable: its path, or a folder that has it under the real library's name.
+    pub(super) fn location(&self) -> PathBuf {
+        if self.library_variable != SEARCH_PATH {
+            return self.library().into();
+        }
+        let folder = self.library().with_extension("");
+        let link = folder.join(self.file_name.replace("_stand_in", ""));
+        let made = fs::create_dir_all(&folder)
+            .and_then(|()| symlink(Path::new("..").join(self.file_name), &link));
+        assert!(link.exists(), "cannot make {}: {made:?}", link.display());
+        folder
     }
 
     /// Steers it in this process.

@@ -13,7 +13,7 @@
 //! }); // Fails if a rule was broken or anything was leaked.
 //! ```
 //!
-//! To run another program on the stand-in, use a [`Session`].
+//! To run another program on the stand-in, or to use the one for [`CUDA`], make a [`Session`].
 
 mod elf;
 #[expect(unsafe_code)]
@@ -28,7 +28,7 @@ pub use device_sim::Report;
 pub use device_sim::control::{Control, Stall};
 pub use device_sim::memory::GARBAGE;
 pub use elf::KernelObject;
-pub use face::{ACL, Face, acl};
+pub use face::{ACL, CUDA, Face, acl};
 pub use isolation::{Outcome, isolated};
 pub use peer::{Channel, Peer};
 pub use session::Session;

@@ -17,8 +17,9 @@ use super::{ACL, Control, Face, Report};
 /// ```
 #[derive(Debug)]
 pub struct Session {
-    face: &'static Face,
+    face: Option<&'static Face>,
     controls: Vec<Control>,
+    variables: Vec<(String, OsString)>,
     report: NamedTempFile,
 }
 
@@ -30,7 +31,20 @@ impl Session {
 
     /// A session on any stand-in.
     pub fn on(face: &'static Face) -> Self {
-        Self { face, controls: Vec::new(), report: NamedTempFile::new().unwrap() }
+        Self { face: Some(face), ..Self::on_hardware() }
+    }
+
+    /// A session on this machine's own drivers. Its report stays empty.
+    pub fn on_hardware() -> Self {
+        let report = NamedTempFile::new().unwrap();
+        Self { face: None, controls: Vec::new(), variables: Vec::new(), report }
+    }
+
+    /// Sets a variable for each process, even one that the session would set otherwise.
+    #[must_use]
+    pub fn with_variable(mut self, name: &str, value: impl Into<OsString>) -> Self {
+        self.variables.push((name.into(), value.into()));
+        self
     }
 
     /// Has each process start with `control` set.
@@ -42,11 +56,13 @@ impl Session {
 
     /// The variables that a process needs.
     pub fn environment(&self) -> Vec<(String, OsString)> {
+        let Some(face) = self.face else { return self.variables.clone() };
         let controls = self.controls.iter().map(Control::to_variable);
         let own = controls.map(|(name, value)| (name, value.into()));
         own.chain([("REPORT", self.report.path().into())])
-            .map(|(name, value)| (format!("{}_{name}", self.face.prefix), value))
-            .chain([(self.face.library_variable.into(), self.face.library().into())])
+            .map(|(name, value)| (format!("{}_{name}", face.prefix), value))
+            .chain([(face.library_variable.into(), face.location().into())])
+            .chain(self.variables.clone())
             .collect()
     }
 

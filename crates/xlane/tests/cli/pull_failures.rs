@@ -75,7 +75,8 @@ fn a_pull_that_is_cut_off_harms_nothing() {
     let (file, out) = (source.write("in", layered(1, 100 << 20)), folder.path("out"));
     let server = Server::start(file, "");
 
-    for signal in [Signal::KILL, Signal::INT] {
+    // Not SIGINT, which a shell has its background jobs ignore.
+    for signal in [Signal::KILL, Signal::TERM] {
         let pull = stopped_midway(&server, &out);
         pull.signal(signal);
         assert_eq!(pull.end_with(Signal::CONT).code(), None);

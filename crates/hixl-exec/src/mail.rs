@@ -3,16 +3,17 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use xlane_core::{Deadline, Result};
 
-use crate::Peer;
 use crate::engine::Core;
 use crate::link::Link;
 use crate::stats::Event;
 use crate::wire::{Frame, Queue};
+use crate::{Peer, wakers};
 
 /// A notification, or a message on a [`Channel`].
 #[derive(Debug)]
@@ -51,6 +52,23 @@ impl Channel {
     pub fn recv(&self, timeout: Duration) -> Option<Message> {
         self.core.mail.take(Queue::Channel(self.tag), 1, timeout).pop()
     }
+
+    /// Like [`recv`](Self::recv), for one task that must not block. Only the latest waker is kept.
+    pub fn poll_recv(&self, context: &mut Context<'_>) -> Poll<Option<Message>> {
+        loop {
+            if let Some(message) = self.recv(Duration::ZERO) {
+                return Poll::Ready(Some(message));
+            }
+            let mut unread = self.core.mail.mailbox(Queue::Channel(self.tag)).state.lock();
+            if unread.closed {
+                return Poll::Ready(None);
+            } else if unread.letters.is_empty() {
+                let _earlier = unread.waker.replace(context.waker().clone());
+                drop(unread);
+                return Poll::Pending;
+            }
+        }
+    }
 }
 
 impl fmt::Debug for Channel {
@@ -73,6 +91,7 @@ struct Mailbox {
 #[derive(Default)]
 struct Unread {
     letters: VecDeque<(Arc<Link>, Vec<u8>)>,
+    waker: Option<Waker>,
     closed: bool,
 }
 
@@ -98,6 +117,9 @@ impl Mailroom {
             unread.letters.push_back((from.clone(), payload));
             mailbox.arrived.notify_one();
         }
+        let waker = unread.waker.take();
+        drop(unread);
+        waker.into_iter().for_each(wakers::wake);
     }
 
     /// Waits for the first message, and takes up to `most`.
@@ -105,7 +127,9 @@ impl Mailroom {
         let (mailbox, deadline) = (self.mailbox(queue), Deadline::after(timeout));
         let mut unread = mailbox.state.lock();
         let nothing = |unread: &mut Unread| unread.letters.is_empty() && !unread.closed;
-        mailbox.arrived.wait_while_until(&mut unread, nothing, deadline.instant());
+        if !timeout.is_zero() {
+            mailbox.arrived.wait_while_until(&mut unread, nothing, deadline.instant());
+        }
         let count = unread.letters.len().min(most);
         let letters: Vec<_> = unread.letters.drain(..count).collect();
         drop(unread);
@@ -119,8 +143,10 @@ impl Mailroom {
 
     pub(crate) fn close(&self) {
         for mailbox in self.channels.iter().chain([&self.notifications]) {
-            *mailbox.state.lock() = Unread { letters: VecDeque::new(), closed: true };
+            let closed = Unread { closed: true, ..Unread::default() };
+            let unread = std::mem::replace(&mut *mailbox.state.lock(), closed);
             mailbox.arrived.notify_all();
+            unread.waker.into_iter().for_each(wakers::wake);
         }
     }
 }

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -6,6 +7,7 @@ use xlane_core::{Result, limits};
 use xlane_net::Address;
 
 use crate::link::{Keeper, Link, hung_up};
+use crate::outcome::Outcome;
 use crate::pending::{Pending, TimeLimit};
 use crate::transfer::{self, Call, Op};
 use crate::wire::{Frame, Offer};
@@ -156,6 +158,12 @@ impl Peer {
         self.link.hang_up(hung_up(), TimeLimit::start(timeout))
     }
 
+    /// Ends once the link has closed, for whatever reason; [`check`](Self::check) then gives that.
+    /// It does not keep the link open, and dropping it does not close it.
+    pub fn closed(&self) -> Pending<()> {
+        self.link.mourn(Outcome::new(), TimeLimit::start(Duration::MAX))
+    }
+
     /// The counts for this link alone.
     pub fn stats(&self) -> Stats {
         self.link.counters.snapshot(std::slice::from_ref(&self.link), &self.link.core.registry)
@@ -170,6 +178,12 @@ impl PartialEq for Peer {
 }
 
 impl Eq for Peer {}
+
+impl Hash for Peer {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.link.id.hash(state);
+    }
+}
 
 impl fmt::Debug for Peer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

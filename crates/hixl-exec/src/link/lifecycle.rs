@@ -224,11 +224,16 @@ impl Link {
             let peer = &link.peer.address;
             result.map_err(|why| why.context(format_args!("closed the link unheard by {peer}")))
         });
-        match &mut *self.life.mourners.lock() {
-            Some(mourners) => mourners.push(outcome.clone()),
-            None => return Pending::settled(Ok(())),
-        }
-        Pending::new(outcome, limit, None).timed_by(&self.core.runtime.timers)
+        self.mourn(outcome, limit).timed_by(&self.core.runtime.timers)
+    }
+
+    /// Finishes `outcome` once the link has been released.
+    pub(crate) fn mourn(&self, outcome: Arc<Outcome<()>>, limit: TimeLimit) -> Pending<()> {
+        let mut mourners = self.life.mourners.lock();
+        let Some(mourners) = &mut *mourners else { return Pending::settled(Ok(())) };
+        mourners.retain(|mourner| !mourner.is_finished());
+        mourners.push(outcome.clone());
+        Pending::new(outcome, limit, None)
     }
 
     /// Takes the link down and releases it.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use xlane_core::Result;
 
 use super::Node;
-use crate::Access;
 use crate::wire::Offer;
+use crate::{Access, Peer};
 
 /// Revocable access to some ranges of a [`Region`](crate::Region). Dropping it revokes it.
 pub struct Grant {
@@ -18,6 +18,14 @@ impl Grant {
     /// ten bytes.
     pub fn ticket(&self) -> Vec<u8> {
         self.node.offer().to_ticket()
+    }
+
+    /// The [`ticket`](Self::ticket), for `peer` to redeem on this link without asking for the pool.
+    pub fn ticket_for(&self, peer: &Peer) -> Vec<u8> {
+        if Arc::ptr_eq(&self.node.registry, &peer.link.core.registry) {
+            peer.link.share(&self.node);
+        }
+        self.ticket()
     }
 
     /// Revokes the grant, and fails the transfers that use it.

@@ -133,3 +133,36 @@ fn each_priority_gets_through_an_endless_run_of_the_other() {
         assert!(!endless.is_finished());
     }
 }
+
+#[test]
+fn a_task_is_woken_by_a_message_and_by_the_end_of_a_link() {
+    struct Tell(mpsc::Sender<()>);
+    impl Wake for Tell {
+        fn wake(self: Arc<Self>) {
+            let _ = self.0.send(());
+        }
+    }
+    let Pair { peer, ours, theirs, .. } = &Pair::new(Path::Tcp, 1);
+    let (tell, told) = mpsc::channel();
+    let waker = Waker::from(Arc::new(Tell(tell)));
+    let (context, channel) = (&mut Context::from_waker(&waker), theirs.channel(1));
+
+    assert!(channel.poll_recv(context).is_pending());
+    ours.channel(1).send(peer, b"hello", LONG).unwrap();
+    told.recv_timeout(LONG).unwrap();
+    let Poll::Ready(Some(message)) = channel.poll_recv(context) else { panic!("no message") };
+    assert_eq!(message.payload, b"hello");
+
+    drop(message.peer.closed());
+    let mut closed = pin!(message.peer.closed());
+    assert!(closed.as_mut().poll(context).is_pending());
+    peer.disconnect(LONG).unwrap();
+    told.recv_timeout(LONG).unwrap();
+    assert_eq!(closed.poll(context), Poll::Ready(Ok(())));
+    assert_eq!(kind(message.peer.check()), ErrorKind::Disconnected);
+
+    assert!(channel.poll_recv(context).is_pending());
+    theirs.close();
+    told.recv_timeout(LONG).unwrap();
+    assert!(matches!(channel.poll_recv(context), Poll::Ready(None)));
+}

@@ -117,3 +117,15 @@ fn a_grant_may_have_more_ranges_than_fit_in_a_frame() {
         (Path::Pooled, ErrorKind::OutOfBounds)
     );
 }
+
+#[test]
+fn a_ticket_made_for_a_peer_is_redeemed_with_no_question() {
+    let Pair { peer, local, theirs, .. } = &Pair::new(Path::Pooled, 100);
+    let private = theirs.alloc("private", 10, Access::empty()).unwrap();
+    let grant = private.grant([0..5, 5..10], Access::READ).unwrap();
+    let ticket = grant.ticket_for(&theirs.peers()[0]);
+    // Had it to ask, it would hear that the grant is gone.
+    grant.revoke().unwrap();
+    let leased = peer.redeem(&ticket, LONG).unwrap();
+    assert_eq!(kind(peer.read(local, &leased, &[piece(0, 0, 10)], LONG)), ErrorKind::Revoked);
+}

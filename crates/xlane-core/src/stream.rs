@@ -37,7 +37,8 @@ pub trait Stream: Send + Sync + fmt::Debug {
 
     /// Waits until command `sequence` has ended and let go of its memory.
     ///
-    /// After a [`Timeout`](crate::ErrorKind::Timeout) the command is still pending.
+    /// After a [`Timeout`](crate::ErrorKind::Timeout) the command is still pending, and after
+    /// [`Stuck`](crate::ErrorKind::Stuck) it may still be running. With any other result it has let go.
     fn wait(&self, sequence: Sequence, deadline: Deadline) -> Result<()>;
 
     /// Drops the waiting commands, and waits for the running one to let go of its memory.

@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use xlane_core::{Capabilities, Device, DeviceId, Error, ErrorKind, Result};
 
 use crate::Accelerator;
+use crate::accelerator::check_thread;
 use crate::accelerator::driver::Backend;
 use crate::host::{self, Host};
 
@@ -76,7 +77,7 @@ pub fn survey() -> Vec<BackendSurvey> {
     let host = BackendSurvey { backend: DeviceId::HOST.backend, devices: vec![Ok(host)] };
     let accelerators = ACCELERATORS.iter().map(|backend| {
         let describe = |ordinal| Ok(Accelerator::open(backend, ordinal)?.info().clone());
-        let devices = match (backend.count)() {
+        let devices = match check_thread().and_then(|()| (backend.count)()) {
             Ok(count) => (0..count).map(describe).collect(),
             Err(error) => vec![Err(error)],
         };

@@ -91,3 +91,43 @@ fn a_stream_reuses_its_events() {
     let work = || (0..100).for_each(|byte| stream.run(fill(&memory, byte)).unwrap());
     assert_eq!(calls(["aclrtCreateEventExWithFlag", "aclrtRecordEvent"], work), [1, 100]);
 }
+
+#[apply(on_the_stand_in!)]
+fn a_host_function_never_reaches_the_runtime() {
+    let (rig, last) = (Rig::open(npu(0)), Rig::open(npu(1)));
+    let (memory, stream, other) = (rig.upload(&[0; 64]), rig.stream(), rig.stream());
+    let misuse = move || {
+        let errors = [
+            rig.alloc(MemoryKind::Device, 64).err(),
+            rig.try_read(&memory).err(),
+            rig.create_stream(Priority::Bulk).err(),
+            rig.accelerator().reserve(1).err(),
+            other.run(fill(&memory, 1)).err(),
+            open(npu(2)).err(),
+            survey().swap_remove(1).devices.remove(0).err(),
+        ];
+        for error in errors {
+            fails(error.map_or(Ok(()), Err), ErrorKind::InvalidArgument, "a host function cannot");
+        }
+        drop(last);
+    };
+    stream.run(Command::host_function(misuse)).unwrap();
+}
+
+/// Each call gives its thread back the default context of the device that is being closed.
+#[apply(on_the_stand_in!)]
+fn a_thread_that_is_bound_to_one_device_may_use_another_while_that_closes() {
+    let rig = Rig::open(npu(0));
+    let (memory, closing) = (rig.upload(&[0; 64]), Rig::open(npu(1)));
+    closing.bind_thread().unwrap();
+    // Slow enough for the close to come in the middle of the copy.
+    set(Control::CopyRate(256));
+    let before = ACL.report().calls_to("aclrtMemcpy");
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            eventually("the copy began", || ACL.report().calls_to("aclrtMemcpy") > before);
+            drop(closing);
+        });
+        assert_eq!(rig.read(&memory), [0; 64]);
+    });
+}

@@ -84,3 +84,21 @@ fn a_reservation_takes_one_devices_memory() {
     rig.copy(&mapped, &own, &whole(&own)).unwrap();
     assert_eq!(rig.read(&own), [7; 64]);
 }
+
+#[apply(on_the_stand_in!)]
+fn an_import_or_a_mapping_is_reached_only_by_the_device_that_made_it() {
+    let (peer, here, there) = (Peer::on(npu(0)), Rig::open(npu(0)), Rig::open(npu(1)));
+    let device = here.accelerator();
+    let physical = device.alloc_physical(device.granularity().unwrap()).unwrap();
+    let mapped = device.reserve(physical.size()).unwrap().map(0, &physical).unwrap();
+    here.write(&mapped, b"near").unwrap();
+    let imported = here.import(&peer.offer(b"near", here.importer().unwrap())).unwrap();
+    let noop = load_kernels(there.accelerator()).unwrap().function("noop").unwrap();
+    for memory in [mapped, imported] {
+        let (far, cure) = (there.upload(b"...."), "use a stream of ascend:0");
+        fails(there.copy(&memory, &far, &whole(&far)), ErrorKind::Unsupported, cure);
+        fails(launch(&noop, &LaunchConfig::new(1), &[&memory], &[]), ErrorKind::Unsupported, cure);
+        here.copy(&memory, &far, &whole(&far)).unwrap();
+        assert_eq!(there.read(&far), b"near");
+    }
+}

@@ -65,7 +65,8 @@ pub(super) fn route(
             if is_near(from) && is_near(to) {
                 Route::Within
             } else {
-                from.device.enable_peer_access(&to.device)?;
+                device.reach_memory(from)?;
+                device.reach_memory(to)?;
                 Route::Across
             }
         }
@@ -114,7 +115,7 @@ pub(super) fn now(
         Some(route) => {
             let mut pieces = pieces((src.address(), dst.address()), ranges);
             // SAFETY: the ranges are in bounds, of memory that suits the route and outlives the call.
-            unsafe { device.driver.copy(None, route, &mut pieces) }
+            unsafe { device.driver()?.copy(None, route, &mut pieces) }
         }
     }
 }

@@ -1,14 +1,12 @@
 //! Ownership of one thing in the driver.
 
 use std::any::Any;
-use std::mem::{self, ManuallyDrop};
+use std::mem;
 use std::sync::Arc;
-use std::thread;
 
-use super::Accelerator;
 use super::driver::Resource;
-use super::stream::in_host_function;
 use super::table::Listing;
+use super::{Accelerator, opened};
 
 /// Releases a resource when it is dropped, and only then lets go of what that depends on.
 pub(super) struct Handle(Option<Owned>);
@@ -46,7 +44,7 @@ impl Owned {
     fn release(self) {
         let Self { resource, needs, listing, device } = self;
         // SAFETY: the resource has no other owner, and whatever used it held its handle.
-        let released = unsafe { device.driver.release(&resource) };
+        let released = unsafe { device.driver().and_then(|driver| driver.release(&resource)) };
         drop(listing);
         // A release is never tried again: it may have worked, and the name may be another's by now.
         if let Err(error) = &released {
@@ -58,15 +56,8 @@ impl Owned {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        let Some(owned) = self.0.take() else { return };
-        if !in_host_function() {
-            return owned.release();
-        }
-        // A host function drops what it captured, on a thread that must not call the driver.
-        let owned = ManuallyDrop::new(owned);
-        let thread = thread::Builder::new().name("xlane-release".into());
-        if let Err(error) = thread.spawn(move || ManuallyDrop::into_inner(owned).release()) {
-            tracing::error!(%error, "cannot start a thread to release a handle; it is leaked");
+        if let Some(owned) = self.0.take() {
+            opened::release(move || owned.release());
         }
     }
 }

@@ -46,7 +46,7 @@ impl Accelerator {
         }
         // SAFETY: the handle keeps the image, whose bytes do not move with it, until the unload.
         let (raw, handle) = unsafe {
-            let loaded = self.driver.load_module(&image);
+            let loaded = self.driver()?.load_module(&image);
             let raw = loaded.map_err(|error| error.context("cannot load kernels"))?;
             (raw, Handle::new(self, Resource::Module(raw), image))
         };
@@ -60,7 +60,7 @@ impl Module {
         let symbol = CString::new(name)
             .map_err(|_| invalid(format_args!("{name:?} is not the name of a kernel")))?;
         // SAFETY: the module is loaded, and the function keeps it so.
-        let found = unsafe { self.device.driver.find_function(self.raw, &symbol) };
+        let found = unsafe { self.device.driver()?.find_function(self.raw, &symbol) };
         let raw =
             found.map_err(|error| error.context(format_args!("cannot find kernel {name:?}")))?;
         Ok(Function { raw, name: name.into(), module: self.clone() })
@@ -87,10 +87,10 @@ impl Function {
         if config.timeout == Some(Duration::ZERO) {
             return Err(invalid("a kernel's timeout cannot be zero; give none for no limit"));
         }
-        device.driver.check_launch(config)?;
+        device.driver()?.check_launch(config)?;
         for memory in &memory {
             if let Place::Device(memory) = Place::of(&**memory)? {
-                device.enable_peer_access(&memory.device)?;
+                device.reach_memory(memory)?;
             }
         }
         let (function, config, arguments) = (self.clone(), config.clone(), arguments.into());

@@ -72,7 +72,7 @@ impl Accelerator {
     ) -> Result<Arc<dyn Memory>> {
         check_size(size)?;
         for byte in [address, address.saturating_add(size - 1)] {
-            if byte == 0 || self.driver.locate(byte)? != Some(self.ordinal) {
+            if byte == 0 || self.driver()?.locate(byte)? != Some(self.ordinal) {
                 let id = self.id();
                 return Err(invalid(format_args!("{size} bytes at {address:#x} are not on {id}")));
             }
@@ -96,7 +96,7 @@ pub(super) fn alloc(device: &Accelerator, kind: MemoryKind, size: u64) -> Result
         error.context(format_args!("cannot allocate {size} bytes for {}", device.id()))
     };
     if kind == MemoryKind::Device {
-        let address = device.driver.alloc(size).map_err(failed)?;
+        let address = device.driver()?.alloc(size).map_err(failed)?;
         // SAFETY: the allocation is fresh and of this size, and a command holds its memory.
         return Ok(unsafe {
             let handle = Arc::new(Handle::new(device, Resource::Memory { address }, ()));
@@ -109,7 +109,7 @@ pub(super) fn alloc(device: &Accelerator, kind: MemoryKind, size: u64) -> Result
         });
     }
     check_available(size)?;
-    let address = device.driver.alloc_pinned(size).map_err(failed)?;
+    let address = device.driver()?.alloc_pinned(size).map_err(failed)?;
     let start = host_pointer(address)?;
     // SAFETY: the allocation is fresh, writable and of this size. Zeroing initialises it, and the
     // handle keeps it.
@@ -130,7 +130,7 @@ pub(super) fn pin(device: &Accelerator, memory: Arc<dyn Memory>) -> Result<Arc<d
     }
     let (address, size, writable) = (host.address(), host.size(), host.view_mut().is_some());
     check_size(size)?;
-    let alignment = device.driver.description().pin_alignment;
+    let alignment = device.opened.description().pin_alignment;
     if !address.is_multiple_of(alignment) {
         return Err(invalid(format_args!(
             "{backend} pins only memory that starts on a multiple of {alignment} bytes, and this \
@@ -140,7 +140,7 @@ pub(super) fn pin(device: &Accelerator, memory: Arc<dyn Memory>) -> Result<Arc<d
     let handle = REGISTERED.get_or_make((backend, address, size, writable), |listing| {
         // SAFETY: the bytes are `memory`'s, which the handle keeps until they are unregistered.
         unsafe {
-            device.driver.register(address, size, writable)?;
+            device.driver()?.register(address, size, writable)?;
             let handle = Handle::new(device, Resource::Registration { address }, memory.clone());
             Ok(Arc::new(handle.listed(listing)))
         }

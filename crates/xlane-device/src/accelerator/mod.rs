@@ -16,6 +16,7 @@ mod kernel;
 mod launch_config;
 #[expect(unsafe_code)]
 mod memory;
+mod opened;
 #[expect(unsafe_code)]
 mod sharing;
 mod stream;
@@ -30,8 +31,11 @@ use std::{fmt, ptr};
 use driver::{Backend, Driver};
 pub use kernel::{Function, Module};
 pub use launch_config::{Engine, LaunchConfig};
+use memory::{DeviceMemory, Origin};
+use opened::Opened;
+pub(crate) use opened::check_thread;
 use parking_lot::Mutex;
-use table::{Listing, Table};
+use table::Table;
 pub use virtual_memory::{PhysicalMemory, Reservation};
 use xlane_core::{
     Capabilities, CopyRange, Device, DeviceId, Error, ErrorKind, Event, Importer, Memory,
@@ -47,19 +51,20 @@ pub struct Accelerator {
     ordinal: u32,
     /// The devices that this one has been given access to. One that is reopened is a stranger.
     peers: Mutex<Vec<Weak<Self>>>,
-    driver: Box<dyn Driver>,
-    _listing: Listing,
+    opened: Opened,
 }
 
 impl Accelerator {
     pub(crate) fn open(backend: &Backend, ordinal: u32) -> Result<Arc<Self>> {
         static OPEN: Table<(&str, u32), Accelerator> = Table::new();
-        let opened = OPEN.get_or_make((backend.name, ordinal), |_listing| {
-            let (driver, peers) = ((backend.open)(ordinal)?, Mutex::default());
-            Ok(Arc::new_cyclic(|me| Self { me: me.clone(), ordinal, peers, driver, _listing }))
+        let device = OPEN.get_or_make((backend.name, ordinal), |listing| {
+            check_thread()?;
+            let (opened, peers) =
+                (Opened::new((backend.open)(ordinal)?, listing), Mutex::default());
+            Ok(Arc::new_cyclic(|me| Self { me: me.clone(), ordinal, peers, opened }))
         });
         let id = DeviceId::new(backend.name, ordinal);
-        opened.map_err(|error| error.context(format_args!("cannot open {id}")))
+        device.map_err(|error| error.context(format_args!("cannot open {id}")))
     }
 
     /// `device` as what it is, if it is an accelerator.
@@ -72,7 +77,7 @@ impl Accelerator {
 
     /// What the device is.
     pub fn info(&self) -> &DeviceInfo {
-        &self.driver.description().info
+        &self.opened.description().info
     }
 
     /// Lets this device and `peer` reach each other's memory, for as long as both are open.
@@ -90,11 +95,27 @@ impl Accelerator {
     fn reach(&self, peer: &Self) -> Result<()> {
         let mut peers = self.peers.lock();
         if !self.is(peer) && !peers.iter().any(|known| known.ptr_eq(&peer.me)) {
-            self.driver.enable_peer_access(peer.ordinal)?;
+            self.driver()?.enable_peer_access(peer.ordinal)?;
             peers.retain(|known| known.strong_count() > 0);
             peers.push(peer.me.clone());
         }
         Ok(())
+    }
+
+    /// Enables the access that work on this device needs to `memory`, which may be another's.
+    fn reach_memory(&self, memory: &DeviceMemory) -> Result<()> {
+        if !self.is(&memory.device) && memory.origin != Origin::Allocated {
+            let (id, theirs) = (self.id(), memory.device());
+            let message = format_args!(
+                "{id} cannot reach what {theirs} has imported or mapped; use a stream of {theirs}"
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        self.enable_peer_access(&memory.device)
+    }
+
+    fn driver(&self) -> Result<&dyn Driver> {
+        self.opened.driver()
     }
 
     fn is(&self, other: &Self) -> bool {
@@ -106,7 +127,7 @@ impl Accelerator {
     }
 
     fn location(&self) -> u64 {
-        self.driver.description().location
+        self.opened.description().location
     }
 
     fn shared(&self) -> Arc<Self> {
@@ -124,7 +145,7 @@ impl Device for Accelerator {
     }
 
     fn bind_thread(&self) -> Result<()> {
-        self.driver.bind_thread()
+        self.driver()?.bind_thread()
     }
 
     fn alloc(&self, kind: MemoryKind, size: u64) -> Result<Arc<dyn Memory>> {
@@ -153,7 +174,7 @@ impl Device for Accelerator {
     }
 
     fn importer(&self) -> Result<Importer> {
-        self.driver.importer()
+        self.driver()?.importer()
     }
 
     fn export(&self, memory: &Arc<dyn Memory>, importer: Importer) -> Result<Vec<u8>> {

@@ -155,7 +155,7 @@ pub(super) fn export(
         none => none.insert(Exported { export: open(&memory)?, original: Original::list(&memory) }),
     };
     let ExportKey { key, offset } = &export.key;
-    export.whitelist.lock().add(importer, |all| device.driver.allow(key, all))?;
+    export.whitelist.lock().add(importer, |all| device.driver()?.allow(key, all))?;
     let ticket = Ticket {
         is_physical: false,
         key: key.clone(),
@@ -176,7 +176,7 @@ fn open(memory: &DeviceMemory) -> Result<Arc<Export>> {
     EXPORTS.get_or_make((device.backend(), address, size), |listing| {
         // SAFETY: the range is the memory's, whose backing the handle keeps until it has closed.
         let (key, handle) = unsafe {
-            let key = device.driver.export(address, size)?;
+            let key = device.driver()?.export(address, size)?;
             let resource = Resource::Export { key: key.key.clone() };
             (key, Handle::new(device, resource, memory.backing.clone()))
         };
@@ -195,7 +195,7 @@ pub(super) fn import(device: &Accelerator, exported: &[u8]) -> Result<Arc<dyn Me
     }
     let Ticket { key, offset, size, home, serial, .. } = ticket;
     let import = IMPORTS.get_or_make((serial.life, key.clone()), |listing| {
-        let address = device.driver.import(&key, home)?;
+        let address = device.driver()?.import(&key, home)?;
         // SAFETY: the import is fresh, and a command holds its memory.
         let handle = unsafe { Handle::new(device, Resource::Import { key, address }, ()) };
         Ok(Arc::new(Import { address, ordinal: device.ordinal, _handle: handle.listed(listing) }))

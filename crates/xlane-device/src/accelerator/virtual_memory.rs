@@ -60,7 +60,7 @@ struct Source {
 impl Accelerator {
     /// What every size and offset in virtual memory must be a multiple of.
     pub fn granularity(&self) -> Result<u64> {
-        self.driver.virtual_memory()?.granularity()
+        self.driver()?.virtual_memory()?.granularity()
     }
 
     /// Reserves `size` bytes of addresses, wherever the driver likes.
@@ -69,7 +69,7 @@ impl Accelerator {
             return Err(invalid("cannot reserve 0 bytes"));
         }
         self.check_granular("a size", size)?;
-        let address = self.driver.virtual_memory()?.reserve(size)?;
+        let address = self.driver()?.virtual_memory()?.reserve(size)?;
         // SAFETY: the reservation is fresh, and each mapping keeps it.
         let _handle = unsafe { Handle::new(self, Resource::Reservation { address, size }, ()) };
         let (layout, device) = (Mutex::default(), self.shared());
@@ -80,7 +80,7 @@ impl Accelerator {
     pub fn alloc_physical(&self, size: u64) -> Result<PhysicalMemory> {
         check_size(size)?;
         self.check_granular("a size", size)?;
-        let raw = self.driver.virtual_memory()?.alloc_physical(size)?;
+        let raw = self.driver()?.virtual_memory()?.alloc_physical(size)?;
         // SAFETY: the memory is fresh, and each mapping keeps it.
         let _handle = unsafe { Handle::new(self, Resource::Physical(raw), ()) };
         let source = Source { imported: false, home: self.location() };
@@ -98,7 +98,7 @@ impl Accelerator {
         }
         let Ticket { key, size, home, serial, .. } = ticket;
         let physical = IMPORTS.get_or_make((serial.life, key.clone()), |listing| {
-            let raw = self.driver.virtual_memory()?.import_physical(&key, home)?;
+            let raw = self.driver()?.virtual_memory()?.import_physical(&key, home)?;
             // SAFETY: the import is fresh, and each mapping keeps it.
             let _handle = unsafe { Handle::new(self, Resource::Physical(raw), ()) }.listed(listing);
             let source = Source { imported: true, home };
@@ -147,7 +147,7 @@ impl Reservation {
         device.check_granular("an offset", offset)?;
         let slot = self.claim(offset, &physical.0)?;
         let (driver, address, size) =
-            (device.driver.virtual_memory()?, self.address() + offset, *size);
+            (device.driver()?.virtual_memory()?, self.address() + offset, *size);
         // SAFETY: the slot is reserved, free and as long as the memory, and the handle keeps both.
         unsafe {
             driver.map(address, size, *raw)?;
@@ -198,7 +198,7 @@ impl PhysicalMemory {
         if source.imported {
             return Err(invalid("only its owner can export imported memory"));
         }
-        let driver = device.driver.virtual_memory()?;
+        let driver = device.driver()?.virtual_memory()?;
         let mut exported = self.0.exported.lock();
         let (key, original, whitelist) = match &mut *exported {
             Some(exported) => exported,

@@ -8,11 +8,11 @@ use xlane_core::{
 
 use super::host_function::{self, HostCall};
 use super::queue::Marker;
-use super::{DeviceEvent, InFlight, Load, Shared, State, in_host_function};
+use super::{DeviceEvent, InFlight, Load, Shared, State};
 use crate::accelerator::copy::{self, Place};
 use crate::accelerator::driver::Route;
-use crate::accelerator::invalid;
 use crate::accelerator::kernel::KernelLaunch;
+use crate::accelerator::{check_thread, invalid};
 
 /// Who runs a command that has passed its checks.
 #[derive(Clone, Copy)]
@@ -98,9 +98,7 @@ impl Shared {
 
     /// Refuses a command that the device could not run.
     fn vet(&self, command: &Command, deadline: Deadline) -> Result<Plan> {
-        if in_host_function() {
-            return Err(invalid("a host function cannot submit to an accelerator's stream"));
-        }
+        check_thread()?;
         command.check()?;
         let (device, id) = (&*self.queue.device, self.queue.device.id());
         match command {
@@ -139,20 +137,20 @@ impl Shared {
         if let Plan::Host = plan {
             let token = load.host_call.insert(Arc::new(HostCall::new(self, command))).token();
             // SAFETY: the stream is live, and the callback takes any token, at any time.
-            return unsafe { device.driver.call_host(stream, host_function::run, token) };
+            return unsafe { device.driver()?.call_host(stream, host_function::run, token) };
         }
         match (&*load.command.insert(command), plan) {
             (Command::Copy { src, dst, ranges, .. }, Plan::Copy(route)) => {
                 let pieces = copy::pieces((src.address(), dst.address()), ranges);
                 let mut pieces = pieces.take_while(|_| self.ended.get().is_none());
                 // SAFETY: the ranges are in bounds, of memory that suits the route and is in `load`.
-                unsafe { device.driver.copy(Some(stream), route, &mut pieces) }?;
+                unsafe { device.driver()?.copy(Some(stream), route, &mut pieces) }?;
                 self.ended.get().cloned().map_or(Ok(()), Err)
             }
             (Command::Fill { dst, range, byte, .. }, _) if !range.is_empty() => {
                 let (address, len) = (dst.address() + range.start, range.end - range.start);
                 // SAFETY: the range is in bounds, of this device's memory, which is in `load`.
-                unsafe { device.driver.fill(stream, address, len, *byte) }
+                unsafe { device.driver()?.fill(stream, address, len, *byte) }
             }
             (Command::WaitFor { event, .. }, _) => {
                 load.awaited = self.event(&**event)?.follow(self)?;
@@ -163,7 +161,7 @@ impl Shared {
                     KernelLaunch::on(device, &**launch)?;
                 // SAFETY: the kernel is on this device, its maker vouched for the arguments, and
                 // its module and memory are in `load`.
-                unsafe { device.driver.launch(stream, function.raw, config, arguments) }
+                unsafe { device.driver()?.launch(stream, function.raw, config, arguments) }
             }
             // An empty fill is nothing, and a record is nothing but its marker.
             _ => Ok(()),

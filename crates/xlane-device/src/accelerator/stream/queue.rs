@@ -25,7 +25,7 @@ pub(super) struct Marker {
 
 impl Queue {
     pub(super) fn create(device: &Accelerator, priority: Priority) -> Result<Self> {
-        let raw = device.driver.create_stream(priority)?;
+        let raw = device.driver()?.create_stream(priority)?;
         // SAFETY: the stream is fresh, and its queue is kept until it is idle.
         let handle = Arc::new(unsafe { Handle::new(device, Resource::Stream(raw), ()) });
         Ok(Self { spare_events: Mutex::default(), handle, raw, device: device.shared() })
@@ -41,7 +41,7 @@ impl Queue {
             Some(spare) => spare,
             // SAFETY: the stream is live. The event is fresh, and a command holds its marker.
             None => unsafe {
-                let raw = self.device.driver.create_event(self.raw)?;
+                let raw = self.device.driver()?.create_event(self.raw)?;
                 (raw, Handle::new(&self.device, Resource::Event(raw), self.handle.clone()))
             },
         };
@@ -51,22 +51,22 @@ impl Queue {
     /// Holds later work back until `marker`, which is of the same device, has been passed.
     pub(super) fn wait_for(&self, marker: &Marker) -> Result<()> {
         // SAFETY: the stream and the event are live.
-        unsafe { self.device.driver.wait_for_event(self.raw, marker.raw) }
+        unsafe { self.device.driver()?.wait_for_event(self.raw, marker.raw) }
     }
 
     pub(super) fn check(&self) -> Result<()> {
         // SAFETY: the stream is live.
-        unsafe { self.device.driver.check_stream(self.raw) }
+        unsafe { self.device.driver()?.check_stream(self.raw) }
     }
 
     pub(super) fn abort(&self) -> Result<()> {
         // SAFETY: the stream is live.
-        unsafe { self.device.driver.abort_stream(self.raw) }
+        unsafe { self.device.driver()?.abort_stream(self.raw) }
     }
 
     pub(super) fn is_idle(&self) -> Result<bool> {
         // SAFETY: the stream is live.
-        unsafe { self.device.driver.is_idle(self.raw) }
+        unsafe { self.device.driver()?.is_idle(self.raw) }
     }
 }
 
@@ -74,12 +74,12 @@ impl Marker {
     /// Puts the marker behind everything in its queue.
     pub(super) fn record(&self) -> Result<()> {
         // SAFETY: the stream and the event are live.
-        unsafe { self.queue.device.driver.record_event(self.queue.raw, self.raw) }
+        unsafe { self.queue.device.driver()?.record_event(self.queue.raw, self.raw) }
     }
 
     pub(super) fn is_passed(&self) -> Result<bool> {
         // SAFETY: the event is live.
-        unsafe { self.queue.device.driver.query_event(self.raw) }
+        unsafe { self.queue.device.driver()?.query_event(self.raw) }
     }
 }
 

@@ -3,6 +3,7 @@
 mod ci;
 mod codegen;
 mod compare;
+mod gpu_test;
 mod layering;
 mod prerequisite;
 mod suites;
@@ -34,6 +35,8 @@ enum Task {
         #[arg(value_name = "FILTER")]
         filters: Vec<String>,
     },
+    /// Pack the device tests into target/gpu-test, to run on a machine with a GPU or an NPU
+    GpuTest,
     /// Measure xlane beside NIXL, Mooncake and the limits of this host
     Compare(compare::Options),
 }
@@ -45,6 +48,7 @@ fn run(task: Task) -> Result<()> {
         Task::Codegen { check: true } => codegen::check(&workspace),
         Task::Codegen { check: false } => codegen::rewrite(&workspace),
         Task::Integration { filters } => suites::integration(&workspace, &filters),
+        Task::GpuTest => gpu_test::run(&workspace),
         Task::Compare(options) => compare::run(&workspace, &options),
     }
 }

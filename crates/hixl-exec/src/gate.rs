@@ -68,6 +68,15 @@ impl<T> Gate<T> {
         &self.latch
     }
 
+    /// Refuses new passes, and closes the gate if that needs no wait. Says whether it succeeded.
+    pub(crate) fn bar(&self) -> bool {
+        self.latch.closing.store(true, Ordering::Relaxed);
+        self.value.try_write().is_some_and(|mut value| {
+            *value = None;
+            !self.latch.jammed.load(Ordering::Relaxed)
+        })
+    }
+
     /// Refuses new passes, waits for those that are out, and drops the value.
     pub(crate) fn close(&self) -> Result<()> {
         self.close_with(drop)

@@ -14,6 +14,11 @@ use crate::wakers;
 pub(crate) trait Stop: Send + Sync {
     /// Returns once the work no longer uses local memory. Calling it again is harmless.
     fn stop(&self, why: Error);
+
+    /// The same for a thread that serves other peers: it may return before a device has let go.
+    fn stop_soon(self: Arc<Self>, why: Error) {
+        self.stop(why);
+    }
 }
 
 impl<F: Fn(Error) + Send + Sync> Stop for F {
@@ -85,12 +90,20 @@ impl<T> Outcome<T> {
     }
 
     pub(crate) fn stop(&self, why: Error) {
+        self.stop_with(why, |work, why| work.stop(why));
+    }
+
+    pub(crate) fn stop_soon(&self, why: Error) {
+        self.stop_with(why, Stop::stop_soon);
+    }
+
+    fn stop_with(&self, why: Error, stop: fn(Arc<dyn Stop>, Error)) {
         let mut state = self.state.lock();
         state.stopped = Some(why.clone());
         let work = state.work.clone();
         drop(state);
         match work {
-            Some(work) => work.stop(why),
+            Some(work) => stop(work, why),
             None => self.finish(Err(why)),
         }
     }

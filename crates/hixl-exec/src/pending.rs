@@ -63,7 +63,7 @@ impl<T> Pending<T> {
     {
         if let State::Running { outcome, limit, .. } = &self.0 {
             let (theirs, limit) = (outcome.clone(), *limit);
-            outcome.hold(timers.at(limit.deadline, move || theirs.stop(limit.error())));
+            outcome.hold(timers.at(limit.deadline, move || theirs.stop_soon(limit.error())));
         }
         self
     }

@@ -2,6 +2,7 @@
 //! [`Station`]: threads that wait on streams, which the control thread and the movers must not.
 
 mod buffers;
+mod fence;
 mod quarantine;
 mod resident;
 mod station;

@@ -72,6 +72,8 @@ struct Queue {
     copies: Copies,
     /// Errands and copies take turns.
     copy_is_due: bool,
+    /// See [`fence`](super::fence).
+    fences: usize,
 }
 
 enum Work {
@@ -81,7 +83,9 @@ enum Work {
 
 impl Queue {
     fn claim(&mut self) -> Option<Work> {
-        let Self { urgent, bulk, turns, copies, copy_is_due } = self;
+        let Self { urgent, bulk, turns, copies, copy_is_due, fences: 0 } = self else {
+            return None;
+        };
         let mut errand =
             || turns.take(|| urgent.pop_front(), || bulk.pop_front()).map(Work::Errand);
         let mut copy = || copies.claim().map(|(job, chunk)| Work::Copy(job, chunk));
@@ -136,6 +140,15 @@ impl Station {
         self.has_work.notify_all();
     }
 
+    pub(super) fn raise_fence(&self) {
+        self.queue.lock().fences += 1;
+    }
+
+    pub(super) fn lower_fence(&self) {
+        self.queue.lock().fences -= 1;
+        self.has_work.notify_all();
+    }
+
     pub(super) fn is_stopped(&self) -> bool {
         self.queue.lock().copies.is_closed()
     }
@@ -149,7 +162,7 @@ impl Station {
                     Work::Copy(job, chunk) => job.copy(chunk),
                 });
                 is_trimmed = false;
-            } else if queue.copies.is_closed() {
+            } else if queue.copies.is_closed() && queue.fences == 0 {
                 return;
             } else if is_trimmed {
                 self.has_work.wait(&mut queue);

@@ -16,8 +16,8 @@ use crate::gate::Latch;
 /// How often a trip asks whether it is still wanted. A healthy device ends a chunk far sooner,
 /// so stopping a transfer seldom costs a stream.
 const SLICE: Duration = Duration::from_millis(100);
-/// How long an abort gets. Whoever is stopping the transfer waits this long too.
-const ABORT_PATIENCE: Duration = Duration::from_millis(400);
+/// The slices that an abort gets. Tries are counted, not time, in case this process is paused.
+const ABORT_SLICES: u32 = 20;
 /// The slices that a trip gets if no transfer's timeout covers it.
 const OWNERS_SLICES: u32 = 100;
 
@@ -84,13 +84,16 @@ impl Station {
         let sequence = stream.submit(command, Deadline::after(SLICE))?;
 
         let slices = if trip.transfer.is_some() { u32::MAX } else { OWNERS_SLICES };
-        let is_wanted = || !latches().any(Latch::is_closed) && !self.is_stopped();
+        // An owner can still use its regions once the engine has closed.
+        let is_orphan = || trip.transfer.is_some() && self.is_stopped();
+        let is_wanted = || !latches().any(Latch::is_closed) && !is_orphan();
         let Err(why) = wait(&*stream, sequence, slices, is_wanted) else {
             self.spare_streams(trip.priority).lock().push(stream);
             return Ok(());
         };
         let on_device = |kind, why| Error::new(kind, format_args!("{}: {why}", self.device.id()));
-        match stream.abort(Deadline::after(ABORT_PATIENCE)) {
+        let abort = || stream.abort(Deadline::after(SLICE));
+        match (1..ABORT_SLICES).fold(abort(), |aborted, _| aborted.or_else(|_| abort())) {
             Ok(()) if why.kind() == ErrorKind::Stuck => Err(on_device(ErrorKind::Device, why)),
             Ok(()) => Err(why),
             Err(stuck) => {

@@ -82,14 +82,20 @@ impl Engine {
         memory: Arc<dyn Memory>,
         access: Access,
     ) -> Result<Region> {
+        let backend = device.id().backend;
         let backing = match (memory.clone() as Arc<dyn Any + Send + Sync>).downcast() {
-            Ok(memory) => Backing::Host { memory, pinned_by: Some(device.id().backend) },
+            Ok(memory) if is_host(device) => Backing::host(memory),
+            Ok(memory) if memory.is_pinned_by(backend) => {
+                Backing::Host { memory, pinned_by: Some(backend) }
+            }
             Err(_) if memory.device() == device.id() && !is_host(device) => {
                 Backing::Device(Resident::new(self.core().stations.of(device)?, memory))
             }
-            Err(_) => {
+            _ => {
                 let (device, home) = (device.id(), memory.device());
-                let message = format_args!("{device} did not make this memory, which is on {home}");
+                let message = format_args!(
+                    "{device} neither made nor pinned this memory, which is on {home}"
+                );
                 return Err(Error::new(ErrorKind::InvalidArgument, message));
             }
         };

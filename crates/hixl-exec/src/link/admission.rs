@@ -118,7 +118,7 @@ impl Link {
         if let Some(partial) = admission.partial.remove(&id) {
             self.refuse(id, partial.wanted, given_up());
         }
-        self.request(id).iter().for_each(|request| request.stop(given_up()));
+        self.request(id).iter().for_each(|request| request.stop_soon(given_up()));
     }
 
     /// Stops a write of the peer's, which says so on another link, perhaps before it has come.
@@ -126,7 +126,7 @@ impl Link {
         let Ok(id) = self.peers_own(id) else { return };
         let mut admission = self.admission.lock();
         admission.fenced.insert(id);
-        self.request(id).iter().for_each(|request| request.stop(given_up()));
+        self.request(id).iter().for_each(|request| request.stop_soon(given_up()));
     }
 
     /// Once the link is down: waits for the request being admitted, and forgets the partial ones.

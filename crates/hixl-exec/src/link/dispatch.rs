@@ -84,7 +84,7 @@ impl Link {
         match (self.request(id), verdict.map_err(reword)) {
             (Some(Request::Push(push)), verdict) => push.decided(verdict),
             (Some(Request::Notice(notice)), verdict) => notice.settle(verdict.map(drop)),
-            (Some(Request::Fetch(job)), Err(refusal)) => job.stop(refusal),
+            (Some(Request::Fetch(job)), Err(refusal)) => job.stop_soon(refusal),
             _ => {}
         }
         self.core.doubts.resolve(self.id, id);

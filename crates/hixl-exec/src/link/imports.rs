@@ -93,16 +93,18 @@ impl Link {
     pub(crate) fn import(&self, region: Key, station: &Arc<Station>) -> Option<Arc<Import>> {
         let mut all = self.imports.0.lock();
         self.check().ok()?;
+        let (importer, backend) = (station.importer?, station.device.id().backend);
         let imports = all.entry(region).or_default();
-        if self.core.device_path == DevicePath::Ipc {
+        match imports.iter().position(|it| Arc::ptr_eq(&it.station, station)) {
+            Some(known) if !imports[known].has_failed() => return Some(imports[known].clone()),
             // With nothing to fall back on, each transfer tries again.
-            imports.retain(|import| !import.has_failed());
-        }
-        if let Some(known) = imports.iter().find(|it| Arc::ptr_eq(&it.station, station)) {
-            return (!known.has_failed()).then(|| known.clone());
+            Some(failed) if self.core.device_path == DevicePath::Ipc => {
+                drop(imports.remove(failed))
+            }
+            Some(_) => return None,
+            None => {}
         }
 
-        let (importer, backend) = (station.importer?, station.device.id().backend);
         let word = self.core.registry.words.issue().ok()?;
         let request = Borrow { region, pledge: word.key, backend, importer };
         let import = Arc::new(Import {

@@ -14,7 +14,7 @@ use xlane_core::{Deadline, Error, ErrorKind, Result};
 
 use super::lane::Lane;
 use super::pipe::{Pipe, peer_gone};
-use super::{Link, Neighbour};
+use super::{Link, Neighbour, Request};
 use crate::Transport;
 use crate::engine::{Core, SHORTEST_PEER_TIMEOUT, engine_closed};
 use crate::memory::{Key, Word};
@@ -216,7 +216,7 @@ impl Link {
 
     /// Takes the link down now, and releases it once the peer has had the frames already sent.
     pub(crate) fn hang_up(self: &Arc<Self>, why: Error, limit: TimeLimit) -> Pending<()> {
-        self.take_down(why);
+        self.take_down(why, Request::stop);
         self.send(&Frame::Goodbye);
         let link = self.clone();
         let outcome = Outcome::observed(move |result| {
@@ -238,7 +238,7 @@ impl Link {
 
     /// Takes the link down and releases it.
     pub(crate) fn abandon(&self, why: Error) {
-        self.take_down(why);
+        self.take_down(why, Request::stop_soon);
         self.release();
     }
 
@@ -252,8 +252,8 @@ impl Link {
             .get_or_insert_with(|| timers.at(Deadline::after(LAST_WORDS), abandon));
     }
 
-    /// Returns, to every caller, only once no request on the link touches memory any more.
-    fn take_down(&self, why: Error) {
+    /// Returns, to every caller, only once every request on the link has been through `stop`.
+    fn take_down(&self, why: Error, stop: fn(&Request, Error)) {
         let quiesce = || {
             tracing::debug!(peer = %self.peer.address, "link is down: {why}");
             let why = self.life.down.get_or_init(|| Error::new(ErrorKind::Disconnected, why));
@@ -261,7 +261,7 @@ impl Link {
             self.wake_senders();
             self.end_admission();
             let requests = std::mem::take(&mut *self.requests.lock());
-            requests.values().for_each(|request| request.stop(why.clone()));
+            requests.values().for_each(|request| stop(request, why.clone()));
             for feeds in [&self.urgent_feeds, &self.bulk_feeds] {
                 let _dropped_after_unlocking = std::mem::take(&mut *feeds.lock());
             }

@@ -99,6 +99,14 @@ impl Request {
             Self::Lookup(outcome) => outcome.stop(why),
         }
     }
+
+    fn stop_soon(&self, why: Error) {
+        match self {
+            Self::Fetch(job) | Self::Feed(job) => job.clone().stop_soon(why),
+            Self::Push(push) => push.clone().stop_soon(why),
+            Self::Notice(_) | Self::Lookup(_) => self.stop(why),
+        }
+    }
 }
 
 impl Link {

@@ -103,6 +103,11 @@ impl Job {
         self.gate.is_closed()
     }
 
+    /// Lets no further chunk start, and says whether none is moving.
+    pub(super) fn bar(&self) -> bool {
+        self.gate.bar()
+    }
+
     /// For a job that has ended: `Stuck` if a chunk of it is still moving.
     pub(super) fn check_quiet(&self) -> Result<()> {
         self.gate.close()
@@ -122,14 +127,14 @@ impl Job {
     }
 
     /// Counts a chunk that went through a lane, and ends the job after the last.
-    pub(crate) fn moved(&self, bytes: u64, path: Path) {
+    pub(crate) fn moved(self: &Arc<Self>, bytes: u64, path: Path) {
         self.count(&self.streamed, bytes, path);
     }
 
-    pub(super) fn count(&self, counter: &AtomicU64, bytes: u64, path: Path) {
+    pub(super) fn count(self: &Arc<Self>, counter: &AtomicU64, bytes: u64, path: Path) {
         // A chunk that found the memory closed moved nothing, though it is counted.
         if let Err(closed) = self.node.check_open() {
-            return self.end(Err(closed));
+            return self.clone().stop_soon(closed);
         }
         if counter.fetch_add(bytes, Ordering::AcqRel) + bytes == self.plan.bytes() {
             self.end(Ok(path));
@@ -153,6 +158,10 @@ impl Job {
     /// The first call decides the result. Every call returns only once no chunk is moving.
     pub(crate) fn end(&self, result: Result<Path>) {
         let sequel = self.sequel.lock().take();
+        self.conclude(sequel, result);
+    }
+
+    fn conclude(&self, sequel: Option<Sequel>, result: Result<Path>) {
         let quiet = self.gate.close();
         if let Some(Sequel { then, watch }) = sequel {
             drop(watch);
@@ -162,11 +171,36 @@ impl Job {
             then(self, quiet.and(result));
         }
     }
+
+    /// Calls `ending`, which ends the job of `work`: on this thread, unless that would have it wait
+    /// for a device.
+    pub(super) fn end_without_waiting<T: AsRef<Self> + Send + Sync + 'static>(
+        work: Arc<T>,
+        ending: impl FnOnce(&T) + Send + 'static,
+    ) {
+        let job = T::as_ref(&work);
+        let Some(station) = job.station().filter(|_| !job.bar()).cloned() else {
+            return ending(&work);
+        };
+        let theirs = work.clone();
+        let wait = move || {
+            let job = T::as_ref(&theirs);
+            if job.check_quiet().is_err() {
+                job.node.condemn();
+            }
+        };
+        station.wait_aside(wait, move || ending(&work));
+    }
 }
 
 impl Stop for Job {
     fn stop(&self, why: Error) {
         self.end(Err(why));
+    }
+
+    fn stop_soon(self: Arc<Self>, why: Error) {
+        let sequel = self.sequel.lock().take();
+        Self::end_without_waiting(self, move |job| job.conclude(sequel, Err(why)));
     }
 }
 

@@ -75,19 +75,41 @@ pub(super) fn start(write: Checked<'_>, blocking: bool) -> Result<Pending<Receip
 
 impl Push {
     /// The target has answered, so it has stopped copying.
-    pub(crate) fn decided(&self, verdict: Result<Path>) {
+    pub(crate) fn decided(self: Arc<Self>, verdict: Result<Path>) {
         let stage = std::mem::replace(&mut *self.stage.lock(), Stage::Decided);
-        self.release_source(verdict.clone());
-        self.finish(match (verdict, stage) {
-            (Ok(path), _) => Ok(self.feed.plan.receipt(path)),
-            (Err(why), _) if why.kind() == ErrorKind::Stuck => Err(why),
-            (Err(_), Stage::Withdrawn(why)) | (Err(why), _) => Err(why),
+        self.word.revoke();
+        Job::end_without_waiting(self, move |push| {
+            push.feed.end(verdict.clone());
+            push.finish(match (verdict, stage) {
+                (Ok(path), _) => Ok(push.feed.plan.receipt(path)),
+                (Err(why), _) if why.kind() == ErrorKind::Stuck => Err(why),
+                (Err(_), Stage::Withdrawn(why)) | (Err(why), _) => Err(why),
+            });
         });
     }
 
-    fn release_source(&self, result: Result<Path>) {
+    fn withdraw(&self, why: &Error) {
+        let mut stage = self.stage.lock();
         self.word.revoke();
-        self.feed.end(result);
+        // Before the abort, which the request must not follow.
+        self.feed.bar();
+        if let Stage::Open = *stage {
+            self.link.core.doubts.raise(&self.link, self.feed.id);
+            self.link.send(&Frame::Abort { id: self.feed.id });
+            *stage = Stage::Withdrawn(why.clone());
+        }
+    }
+
+    /// Call with no lock held: a feed that is stuck closes its region, which stops this again.
+    fn await_verdict(&self, why: Error) {
+        let is_final = matches!(why.kind(), ErrorKind::Timeout | ErrorKind::Disconnected);
+        self.feed.end(Err(why));
+        if is_final {
+            return self.give_up();
+        }
+        let this = self.this.clone();
+        let give_up = move || this.upgrade().iter().for_each(|push| push.give_up());
+        self.outcome.hold(self.link.core.runtime.timers.at(Deadline::after(VERDICT_WAIT), give_up));
     }
 
     fn finish(&self, result: Result<Receipt>) {
@@ -108,20 +130,18 @@ impl Push {
 
 impl Stop for Push {
     fn stop(&self, why: Error) {
-        let is_final = matches!(why.kind(), ErrorKind::Timeout | ErrorKind::Disconnected);
-        let mut stage = self.stage.lock();
-        self.release_source(Err(why.clone()));
-        if let Stage::Open = *stage {
-            self.link.core.doubts.raise(&self.link, self.feed.id);
-            self.link.send(&Frame::Abort { id: self.feed.id });
-            *stage = Stage::Withdrawn(why);
-        }
-        drop(stage);
-        if is_final {
-            return self.give_up();
-        }
-        let this = self.this.clone();
-        let give_up = move || this.upgrade().iter().for_each(|push| push.give_up());
-        self.outcome.hold(self.link.core.runtime.timers.at(Deadline::after(VERDICT_WAIT), give_up));
+        self.withdraw(&why);
+        self.await_verdict(why);
+    }
+
+    fn stop_soon(self: Arc<Self>, why: Error) {
+        self.withdraw(&why);
+        Job::end_without_waiting(self, move |push| push.await_verdict(why));
+    }
+}
+
+impl AsRef<Job> for Push {
+    fn as_ref(&self) -> &Job {
+        &self.feed
     }
 }

@@ -106,7 +106,8 @@ impl HostMemory {
         Self { start, len, writable, owner: Owner::Pinned { backend, _pin: Box::new(pin) } }
     }
 
-    pub(crate) fn is_pinned_by(&self, name: &str) -> bool {
+    /// Whether the back end called `name` allocated or pinned this memory.
+    pub fn is_pinned_by(&self, name: &str) -> bool {
         matches!(self.owner, Owner::Pinned { backend, .. } if backend == name)
     }
 

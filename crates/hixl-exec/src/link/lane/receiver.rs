@@ -71,7 +71,7 @@ impl Receiver {
                     self.stager.upload(station, &job, whole, buffer)
                 }
                 (VALID, None) => job.moved(whole.len, link.stream_path()),
-                _ => job.stop(Error::new(ErrorKind::Revoked, "the source was withdrawn in flight")),
+                _ => job.stop_soon(withdrawn()),
             }
         }
         if self.tail_filled == self.tail.len() {
@@ -104,7 +104,7 @@ impl Incoming {
             Some(_) if !stager.has_room() => return false,
             Some(station) => match station.buffer() {
                 Ok(buffer) => self.buffer = Some(buffer),
-                Err(why) => self.job.take().iter().for_each(|job| job.stop(why.clone())),
+                Err(why) => self.job.take().into_iter().for_each(|it| it.stop_soon(why.clone())),
             },
             None => {}
         }
@@ -135,4 +135,8 @@ impl Incoming {
         parts.push(tail);
         pipe.receive(&parts, stores)
     }
+}
+
+fn withdrawn() -> Error {
+    Error::new(ErrorKind::Revoked, "the source was withdrawn in flight")
 }

@@ -71,7 +71,7 @@ impl Stager {
         self: &Arc<Self>,
         station: &Arc<Station>,
         job: &Arc<Job>,
-        errand: impl FnOnce(&Self, &Arc<Station>, &Job) -> Result<()> + Send + 'static,
+        errand: impl FnOnce(&Self, &Arc<Station>, &Arc<Job>) -> Result<()> + Send + 'static,
     ) {
         let (this, theirs, job) = (self.clone(), station.clone(), job.clone());
         station.errand(job.priority, move || {

@@ -4,7 +4,6 @@
 //! transfer's last chunk cannot land on top of a later one.
 
 use std::sync::{Arc, mpsc};
-use std::thread;
 
 use super::Station;
 
@@ -32,9 +31,8 @@ impl Station {
             then();
         };
         let (handover, handed) = mpsc::channel();
-        let thread = thread::Builder::new().name("xlane-fence".into());
         // A thread that cannot be started drops its end, so the work comes back.
-        let _ = thread.spawn(move || handed.recv().into_iter().for_each(run));
+        let _ = self.spawn("xlane-fence", move || handed.recv().into_iter().for_each(run));
         handover.send(work).unwrap_or_else(|refused| run(refused.0));
     }
 }

@@ -59,7 +59,8 @@ pub(crate) struct Station {
     pub(crate) importer: Option<Importer>,
     queue: Mutex<Queue>,
     has_work: Condvar,
-    shuttles: Mutex<Vec<JoinHandle<()>>>,
+    /// The shuttles, and whichever [wait aside](Self::wait_aside).
+    threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
 type Errand = Box<dyn FnOnce() + Send>;
@@ -105,16 +106,24 @@ impl Station {
             device,
             queue: Mutex::default(),
             has_work: Condvar::new(),
-            shuttles: Mutex::default(),
+            threads: Mutex::default(),
         });
         for _ in 0..shuttles {
-            let (theirs, thread) = (station.clone(), thread::Builder::new());
-            let started = thread.name("xlane-shuttle".into()).spawn(move || theirs.serve());
-            let shuttle = started.inspect_err(|_| station.stop());
-            let shuttle = shuttle.map_err(|cause| Error::io("cannot start a thread", cause))?;
-            station.shuttles.lock().push(shuttle);
+            let theirs = station.clone();
+            station
+                .spawn("xlane-shuttle", move || theirs.serve())
+                .inspect_err(|_| station.stop())?;
         }
         Ok(station)
+    }
+
+    /// Starts a thread that closing waits for, so that none calls the driver as the process exits.
+    pub(super) fn spawn(&self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+        let mut threads = self.threads.lock();
+        threads.retain(|thread| !thread.is_finished());
+        let started = thread::Builder::new().name(name.into()).spawn(work);
+        threads.push(started.map_err(|cause| Error::io("cannot start a thread", cause))?);
+        Ok(())
     }
 
     pub(super) fn spare_streams(&self, priority: Priority) -> &Mutex<Vec<Arc<dyn Stream>>> {
@@ -179,13 +188,11 @@ impl Station {
         waiting.abandon();
         self.has_work.notify_all();
 
-        let shuttles = std::mem::take(&mut *self.shuttles.lock());
-        let deadline = Deadline::after(STOP_PATIENCE);
-        // A future's waker can drop the last handle of an engine on a shuttle.
-        for shuttle in shuttles.iter().filter(|it| it.thread().id() != thread::current().id()) {
-            while !shuttle.is_finished() && !deadline.has_passed() {
-                thread::sleep(Duration::from_micros(200));
-            }
+        // A future's waker can drop the last handle of an engine on one of these threads.
+        let (this, deadline) = (thread::current().id(), Deadline::after(STOP_PATIENCE));
+        let is_running = |it: &JoinHandle<()>| !it.is_finished() && it.thread().id() != this;
+        while self.threads.lock().iter().any(is_running) && !deadline.has_passed() {
+            thread::sleep(Duration::from_micros(200));
         }
     }
 }

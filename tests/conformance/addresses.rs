@@ -6,24 +6,24 @@ use crate::support::namespaces::{HOSTS, network};
 use crate::support::*;
 
 /// Asserts that the address which an engine advertises starts with `host`, and leads to it.
-fn check_advertised(path: Path, listen: &str, advertise: Option<&str>, host: &str) {
+fn check_advertised(route: Route, listen: &str, advertise: Option<&str>, host: &str) {
     let (listen, advertise) = (Some(listen.into()), advertise.map(Into::into));
-    let source = node_with(path, &Settings { listen, advertise, ..settings(path) });
+    let source = node_with(route, &Settings { listen, advertise, ..settings(route) });
     assert_eq!(source.address().rsplit_once(':').unwrap().0, host);
-    Pair::of(path, Op::Read, source, node(path)).assert_works();
+    Pair::of(route, Op::Read, source, node(route)).assert_works();
 }
 
 #[apply(on_every_path)]
-fn ipv6_loopback_works(path: Path) {
+fn ipv6_loopback_works(route: Route) {
     match TcpListener::bind("[::1]:0") {
-        Ok(_) => check_advertised(path, "[::1]:0", None, "[::1]"),
+        Ok(_) => check_advertised(route, "[::1]:0", None, "[::1]"),
         Err(cause) => skip(format_args!("there is no IPv6 loopback: {cause}")),
     }
 }
 
 #[apply(on_every_path)]
-fn a_host_name_works(path: Path) {
-    check_advertised(path, "localhost:0", Some("localhost"), "localhost");
+fn a_host_name_works(route: Route) {
+    check_advertised(route, "localhost:0", Some("localhost"), "localhost");
 }
 
 #[test]
@@ -31,7 +31,7 @@ fn a_wildcard_listener_is_reached_at_the_address_that_it_advertises() {
     let wildcard = |advertise: &str| Settings {
         listen: Some("0.0.0.0:7000".into()),
         advertise: Some(advertise.into()),
-        ..settings(Path::Tcp)
+        ..settings(Route::Tcp)
     };
     // The second is as if behind a port mapping.
     let settings = [wildcard(HOSTS[0]), wildcard("decode.invalid:9000")];
@@ -40,13 +40,13 @@ fn a_wildcard_listener_is_reached_at_the_address_that_it_advertises() {
     assert_eq!(decode.address(), "decode.invalid:9000");
 
     let [prefill, decode] = [prefill, decode].map(|node| stocked(node, Backing::Pool, SIZE));
-    Pair::of(Path::Tcp, Op::Read, prefill, decode).assert_works();
+    Pair::of(Route::Tcp, Op::Read, prefill, decode).assert_works();
 }
 
 #[test]
 fn a_port_that_is_taken_is_refused_with_the_cure() {
-    let first = node(Path::Tcp);
-    let same_port = Settings { listen: Some(first.address().into()), ..settings(Path::Tcp) };
+    let first = node(Route::Tcp);
+    let same_port = Settings { listen: Some(first.address().into()), ..settings(Route::Tcp) };
     let second = Node::spawn(node_command(&[]), &same_port);
     second.fails_with(ErrorKind::AlreadyExists).naming(first.address()).naming("another port");
 }

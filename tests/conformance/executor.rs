@@ -18,8 +18,8 @@ struct Job {
 
 impl Job {
     /// Three ranks, over which rank 0 has spread its keys.
-    fn new(path: Path) -> Self {
-        let job = Self { ranks: [(); 3].map(|()| node(path)) };
+    fn new(route: Route) -> Self {
+        let job = Self { ranks: [(); 3].map(|()| node(route)) };
         let endpoints = job.ranks.iter().map(|rank| rank.address().into()).collect();
         job.ranks[0].start_executor(endpoints, SIZE, 4);
         job.ranks[0].fill_range(Sent, 0..GOT_AT);
@@ -75,8 +75,8 @@ fn tasks(op: Op, ranks: &[u32]) -> Vec<Task> {
 }
 
 #[apply(on_every_path)]
-fn a_frozen_rank_fails_its_batch_by_name_and_recovers(path: Path) {
-    let mut job = Job::new(path);
+fn a_frozen_rank_fails_its_batch_by_name_and_recovers(route: Route) {
+    let mut job = Job::new(route);
     job.troubled().freeze();
     let mut batch = tasks(Op::Write, &[0, 1, 2]);
     batch.iter_mut().filter(|task| task.rank == TROUBLED).for_each(|task| task.timeout = BRIEF);
@@ -87,8 +87,8 @@ fn a_frozen_rank_fails_its_batch_by_name_and_recovers(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_frozen_rank_holds_up_no_other_batch(path: Path) {
-    let mut job = Job::new(path);
+fn a_frozen_rank_holds_up_no_other_batch(route: Route) {
+    let mut job = Job::new(route);
     job.troubled().freeze();
     // It has as many tasks as there are workers.
     let stalled = job.ranks[0].start_batch(Op::Write, tasks(Op::Write, &[TROUBLED.0]));
@@ -101,8 +101,8 @@ fn a_frozen_rank_holds_up_no_other_batch(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_rank_that_is_killed_and_restarted_has_lost_its_keys_until_a_refresh(path: Path) {
-    let mut job = Job::new(path);
+fn a_rank_that_is_killed_and_restarted_has_lost_its_keys_until_a_refresh(route: Route) {
+    let mut job = Job::new(route);
     job.troubled().freeze();
     let in_flight = job.ranks[0].start_batch(Op::Write, tasks(Op::Write, &[0, 1, 2]));
     linger();
@@ -114,7 +114,7 @@ fn a_rank_that_is_killed_and_restarted_has_lost_its_keys_until_a_refresh(path: P
     job.assert_blames_the_troubled(get_all(&job), &[ErrorKind::Unreachable]);
     job.assert_round_trip(&[0, 1]);
 
-    restart(job.troubled(), path);
+    restart(job.troubled(), route);
     job.troubled().fill(Later);
     job.assert_blames_the_troubled(get_all(&job), &[ErrorKind::Stale]);
     assert!(!job.ranks[0].contains(Later));

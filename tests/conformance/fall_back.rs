@@ -3,11 +3,11 @@
 use crate::support::namespaces::{HOSTS, apart, network};
 use crate::support::*;
 
-/// Asserts that reads and writes from `source` to `destination` take `path`.
-fn assert_path(path: Path, backing: Backing, [source, destination]: [Node; 2]) -> Pair {
+/// Asserts that reads and writes from `source` to `destination` take `route`.
+fn assert_route(route: Route, backing: Backing, [source, destination]: [Node; 2]) -> Pair {
     let (source, destination) =
         (stocked(source, backing, SIZE), stocked(destination, backing, SIZE));
-    let pair = Pair::of(path, Op::Read, source, destination);
+    let pair = Pair::of(route, Op::Read, source, destination);
     pair.assert_works();
     let pair = pair.turned();
     pair.assert_works();
@@ -15,15 +15,15 @@ fn assert_path(path: Path, backing: Backing, [source, destination]: [Node; 2]) -
 }
 
 fn would_cross_memory() -> Settings {
-    settings(Path::CrossMemory)
+    settings(Route::CrossMemory)
 }
 
 #[test]
 fn across_process_namespaces_pools_are_mapped_and_the_rest_takes_the_ring() {
-    for (backing, path) in [(Backing::Pool, Path::Pooled), (Backing::Buffer, Path::Ring)] {
+    for (backing, route) in [(Backing::Pool, Route::Pooled), (Backing::Buffer, Route::Ring)] {
         let Some(source) = apart(&would_cross_memory()) else { return };
         let Some(destination) = apart(&would_cross_memory()) else { return };
-        let mut pair = assert_path(path, backing, [source, destination]);
+        let mut pair = assert_route(route, backing, [source, destination]);
         assert_eq!(pair.initiator().transport(pair.peer), Transport::Shm);
 
         // With no process id to watch, an exit still has to be noticed.
@@ -37,17 +37,17 @@ fn across_process_namespaces_pools_are_mapped_and_the_rest_takes_the_ring() {
 fn a_kernel_that_refuses_from_the_start_gets_the_ring() {
     let nodes = [(); 2].map(|()| bare_node(&would_cross_memory()));
     nodes[0].forbid_reading();
-    assert_path(Path::Ring, Backing::Buffer, nodes);
+    assert_route(Route::Ring, Backing::Buffer, nodes);
 }
 
 #[test]
 fn a_kernel_that_refuses_in_the_middle_of_a_transfer_gets_the_ring() {
-    if !is_available(Path::CrossMemory) {
+    if !is_available(Route::CrossMemory) {
         return;
     }
     for op in [Op::Read, Op::Write] {
         retry_until("the refusal came in the middle", |attempt| {
-            let mut pair = Pair::new(Path::CrossMemory, op);
+            let mut pair = Pair::new(Route::CrossMemory, op);
             pair.assert_works();
             let runs = layout::with_detour(32 << attempt);
             let pending = pair.launch(pair.announced(&runs));
@@ -65,13 +65,13 @@ fn a_kernel_that_refuses_in_the_middle_of_a_transfer_gets_the_ring() {
 
 #[test]
 fn left_to_itself_an_engine_crosses_memory_for_large_pieces_only() {
-    if !is_available(Path::CrossMemory) {
+    if !is_available(Route::CrossMemory) {
         return;
     }
     for op in [Op::Read, Op::Write] {
         let free =
-            || node_with(Path::Ring, &Settings { caller_path: None, ..settings(Path::Ring) });
-        let mut pair = Pair::of(Path::CrossMemory, op, free(), free());
+            || node_with(Route::Ring, &Settings { caller_path: None, ..settings(Route::Ring) });
+        let mut pair = Pair::of(Route::CrossMemory, op, free(), free());
         let (large, tiny) = (layout::large(), layout::scattered(10_000, 100, 200));
         pair.assert_done(pair.run(pair.transfer(&large)), Sent, &large);
         pair.path = Path::Ring;
@@ -93,7 +93,7 @@ fn hosts(transport: Transport) -> Option<[Node; 2]> {
 fn across_network_namespaces_auto_gives_tcp() {
     for backing in [Backing::Pool, Backing::Buffer] {
         let Some(nodes) = hosts(Transport::Auto) else { return };
-        let pair = assert_path(Path::Tcp, backing, nodes);
+        let pair = assert_route(Route::Tcp, backing, nodes);
         assert_eq!(pair.initiator().transport(pair.peer), Transport::Tcp);
     }
 }
@@ -109,7 +109,7 @@ fn across_network_namespaces_shm_says_why_it_cannot_work() {
 fn the_two_ends_agree_on_a_transport_or_say_that_they_cannot() {
     use Transport::{Auto, Shm, Tcp};
     let nodes = [Auto, Shm, Tcp]
-        .map(|transport| bare_node(&Settings { transport, ..settings(Path::Pooled) }));
+        .map(|transport| bare_node(&Settings { transport, ..settings(Route::Pooled) }));
     let agreed = [
         [Some(Shm), Some(Shm), Some(Tcp)],
         [Some(Shm), Some(Shm), None],

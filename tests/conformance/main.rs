@@ -1,36 +1,56 @@
 //! The engine's eight promises, tested with real processes on every path.
 //!
-//! A test in [`promises`] takes a [`Path`](hixl_exec::Path), and runs once for each: its name ends
-//! in `::pooled`, `::cma`, `::ring` or `::tcp`. A test that this host cannot run prints a line that
-//! starts with `SKIPPED`.
+//! A test in [`promises`] takes a [`Route`](support::Route), and runs once for each: its name ends
+//! in `::pooled`, `::cma`, `::ring` or `::tcp` for host memory, and in `::device_ipc`,
+//! `::device_ring` or `::device_tcp` for a device's. So the filter `device` picks those, and the
+//! tests in [`devices`].
+//!
+//! The device is the stand-in for ACL, unless `XLANE_TEST_DEVICE` names a real one. A test that this
+//! host cannot run prints a line that starts with `SKIPPED`.
 
-/// Makes a test for each path out of a function that takes one. A new path adds a line here.
+/// Makes a test for each route out of a function that takes one. A new route adds a line here.
 macro_rules! on_every_path {
-    ($(#[$doc:meta])* fn $test:ident $parameters:tt $body:block) => {
-        $(#[$doc])*
-        fn $test $parameters $body
-
-        mod $test {
-            on_path!($test, pooled, Pooled);
-            on_path!($test, cma, CrossMemory);
-            on_path!($test, ring, Ring);
-            on_path!($test, tcp, Tcp);
+    ($($test:tt)*) => {
+        on_routes! {
+            $($test)*
+            pooled: Pooled,
+            cma: CrossMemory,
+            ring: Ring,
+            tcp: Tcp,
+            device_ipc: DeviceIpc,
+            device_ring: DeviceRing,
+            device_tcp: DeviceTcp,
         }
     };
 }
 
-macro_rules! on_path {
-    ($test:ident, $name:ident, $path:ident) => {
-        #[test]
-        fn $name() {
-            if crate::support::is_available(hixl_exec::Path::$path) {
-                super::$test(hixl_exec::Path::$path);
-            }
+/// The same, for a test that only makes sense with device memory.
+macro_rules! on_every_device_path {
+    ($($test:tt)*) => {
+        on_routes! { $($test)* ipc: DeviceIpc, ring: DeviceRing, tcp: DeviceTcp, }
+    };
+}
+
+macro_rules! on_routes {
+    ($(#[$doc:meta])* fn $test:ident $parameters:tt $body:block $($name:ident: $route:ident,)*) => {
+        $(#[$doc])*
+        fn $test $parameters $body
+
+        mod $test {
+            use crate::support::{Route, is_available};
+
+            $(#[test]
+            fn $name() {
+                if is_available(Route::$route) {
+                    super::$test(Route::$route);
+                }
+            })*
         }
     };
 }
 
 mod addresses;
+mod devices;
 mod executor;
 mod fall_back;
 mod priorities;

@@ -14,8 +14,8 @@ fn launch_in_front(pair: &Pair, priority: Priority) -> PendingId {
 }
 
 #[apply(on_every_path)]
-fn urgent_overtakes_bulk(path: Path) {
-    for pair in Pair::both_ways(path) {
+fn urgent_overtakes_bulk(route: Route) {
+    for pair in Pair::both_ways(route) {
         let in_front = launch_in_front(&pair, Priority::Bulk);
         let queued = pair.start(pair.transfer(&[Run::over(0..MIB)]));
         for runs in [vec![Run::over(SIZE - 4 * KIB..SIZE)], second_half()] {
@@ -31,8 +31,8 @@ fn urgent_overtakes_bulk(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn bulk_does_not_starve_behind_urgent(path: Path) {
-    for pair in Pair::both_ways(path) {
+fn bulk_does_not_starve_behind_urgent(route: Route) {
+    for pair in Pair::both_ways(route) {
         let in_front = launch_in_front(&pair, Priority::Urgent);
         pair.assert_done(pair.run(pair.transfer(&second_half())), Sent, &second_half());
         assert!(!pair.initiator().is_finished(in_front));

@@ -7,6 +7,7 @@ use hixl_exec::{Access, Error, Rank, Result, Transport};
 
 use crate::frame::{decode, encode};
 use crate::server::Server;
+use crate::stand_in::{Control, Report};
 use crate::vocabulary::*;
 use crate::{Node, Pattern};
 
@@ -34,19 +35,23 @@ macro_rules! commands {
 }
 
 commands! {
-    /// Registers a new, blank region.
+    /// Registers a new region, which is blank unless the caller allocated it on a device.
     fn provide(name: &str, backing: Backing, size: u64, access: Access) -> Result<()>;
     /// Registers part of [`KV`] under another name.
     fn view(name: &str, range: Range<u64>, access: Access) -> Result<()>;
     /// Closes a region or a view.
     fn close(name: &str);
-    /// Closes [`KV`] and registers it again: the very same buffer, or else a new pool.
+    /// The same, where it may fail.
+    fn try_close(name: &str) -> Result<()>;
+    /// Closes [`KV`] and registers it again: the very same buffer, or else new memory of its kind.
     fn recycle();
     /// Grants part of [`KV`], and gives the ticket.
     fn grant(ranges: Vec<Range<u64>>, access: Access) -> Result<Vec<u8>>;
     /// Revokes every grant.
     fn revoke();
 
+    /// Has the commands below that speak of [`KV`] use this region instead.
+    fn turn_to(name: &str);
     /// Fills all of [`KV`].
     fn fill(pattern: Pattern);
     /// Fills part of [`KV`].
@@ -56,6 +61,24 @@ commands! {
     /// The first byte of [`KV`] that is not what `runs` would bring from a source full of
     /// `pattern`: its offset and its value.
     fn mismatch(pattern: Pattern, runs: Vec<Run>) -> Option<(u64, u8)>;
+
+    /// Copies between two of the node's own regions.
+    fn copy(src: &str, dst: &str, runs: Vec<Run>, timeout: Duration) -> Result<Receipt>;
+
+    /// Opens a device, and gives its name.
+    fn open_device(unit: Unit) -> Result<String>;
+    /// Whether the first device takes many pieces of device memory in one call.
+    fn batches_device_copies() -> bool;
+    /// The name of the device that a region is on.
+    fn device_of(name: &str) -> String;
+    /// The closed regions whose device memory is still held, and their bytes.
+    fn quarantined() -> (u64, u64);
+    /// Steers the node's stand-in.
+    fn steer(control: Control);
+    /// What the node's stand-in has seen so far.
+    fn report() -> Report;
+    /// Closes the engine, and drops all that could hold anything of a device's.
+    fn close_all();
 
     /// Makes a link.
     fn connect(address: &str, timeout: Duration) -> Result<PeerId>;

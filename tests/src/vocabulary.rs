@@ -18,9 +18,12 @@ pub struct Settings {
     pub secret: Option<String>,
     pub transport: Transport,
     pub caller_path: Option<Path>,
+    pub device_path: Option<Path>,
     pub threads: Option<usize>,
     pub tcp_streams: Option<usize>,
     pub peer_timeout: Option<Duration>,
+    /// Not the builder's: what [`Unit::First`] is.
+    pub device: Option<TestDevice>,
 }
 
 /// Where a region's memory comes from.
@@ -36,6 +39,42 @@ pub enum Backing {
     SparsePool,
     /// The same, but as the caller's memory, and so larger than a `Vec` can be.
     SparseMapping,
+    /// The engine allocates it on a device.
+    Device(Unit),
+    /// The caller allocates it on one device, and registers it as another's, or the same one's.
+    #[expect(missing_docs)]
+    CallersDevice { made_by: Unit, registered_on: Unit },
+    /// Host memory that the first device allocated.
+    Pinned,
+    /// The caller's host memory, which the first device then pinned.
+    PinnedLater,
+}
+
+/// One of a node's devices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Unit {
+    /// The host itself.
+    Host,
+    /// The [`TestDevice`].
+    First,
+    /// The one with the next ordinal.
+    Second,
+}
+
+/// The device that holds a test's device memory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TestDevice {
+    /// `ascend:0`, on the stand-in for ACL.
+    StandIn,
+    /// Hardware, by its name.
+    Real(String),
+}
+
+impl TestDevice {
+    /// The one that `XLANE_TEST_DEVICE` names, or else the stand-in.
+    pub fn chosen() -> Self {
+        std::env::var("XLANE_TEST_DEVICE").map_or(Self::StandIn, Self::Real)
+    }
 }
 
 /// Which end makes a transfer.

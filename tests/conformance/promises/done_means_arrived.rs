@@ -4,7 +4,7 @@
 use crate::support::*;
 
 #[apply(on_every_path)]
-fn every_byte_is_in_its_place_and_no_other_is_touched(path: Path) {
+fn every_byte_is_in_its_place_and_no_other_is_touched(route: Route) {
     let layouts = [
         vec![Run { from: 1, to: SIZE - 1, len: 1 }],
         layout::small(),
@@ -14,7 +14,7 @@ fn every_byte_is_in_its_place_and_no_other_is_touched(path: Path) {
         layout::large(),
         vec![Run { from: 3, to: 5, len: SIZE - 7 }],
     ];
-    for pair in Pair::both_ways(path) {
+    for pair in Pair::both_ways(route) {
         for runs in &layouts {
             let check = |result| {
                 pair.assert_done(result, Sent, runs);
@@ -30,8 +30,8 @@ fn every_byte_is_in_its_place_and_no_other_is_touched(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_notification_comes_after_its_data(path: Path) {
-    for pair in Pair::both_ways(path) {
+fn a_notification_comes_after_its_data(route: Route) {
+    for pair in Pair::both_ways(route) {
         for runs in [layout::small(), layout::with_detour(32)] {
             pair.source.fill(Sent);
             pair.destination.fill(Blank);
@@ -46,9 +46,9 @@ fn a_notification_comes_after_its_data(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_transfer_that_is_done_has_notified_exactly_once(path: Path) {
+fn a_transfer_that_is_done_has_notified_exactly_once(route: Route) {
     let layouts = [vec![], vec![Run::over(SIZE..SIZE)], layout::small(), layout::large()];
-    for pair in Pair::both_ways(path) {
+    for pair in Pair::both_ways(route) {
         let mut expected = Vec::new();
         let start = |(tag, runs): (u8, &Vec<Run>)| {
             // The first payload is empty.
@@ -70,8 +70,8 @@ fn a_transfer_that_is_done_has_notified_exactly_once(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_failed_transfer_notifies_nobody(path: Path) {
-    for pair in Pair::both_ways(path) {
+fn a_failed_transfer_notifies_nobody(route: Route) {
+    for pair in Pair::both_ways(route) {
         let refused = pair.announced(&[Run::over(0..SIZE + 1)]);
         pair.run(refused).fails_with(ErrorKind::OutOfBounds);
 
@@ -92,8 +92,8 @@ fn a_failed_transfer_notifies_nobody(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_transfer_waits_for_a_frozen_target_to_be_notified(path: Path) {
-    for pair in Pair::both_ways(path) {
+fn a_transfer_waits_for_a_frozen_target_to_be_notified(route: Route) {
+    for pair in Pair::both_ways(route) {
         for runs in layout::small_and_large() {
             pair.destination.fill(Blank);
             pair.target().freeze();
@@ -109,8 +109,8 @@ fn a_transfer_waits_for_a_frozen_target_to_be_notified(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_transfer_outlasts_a_freeze_in_its_middle(path: Path) {
-    for pair in Pair::both_ways(path) {
+fn a_transfer_outlasts_a_freeze_in_its_middle(route: Route) {
+    for pair in Pair::both_ways(route) {
         for side in Side::BOTH {
             retry_until("the freeze came in the middle", |attempt| {
                 let runs = layout::with_detour(32 << attempt);
@@ -134,10 +134,10 @@ fn a_transfer_outlasts_a_freeze_in_its_middle(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn an_unconfirmed_write_completes_with_its_original_bytes_or_not_at_all(path: Path) {
+fn an_unconfirmed_write_completes_with_its_original_bytes_or_not_at_all(route: Route) {
     for runs in layout::small_and_large() {
         for loses_its_link in [false, true] {
-            let pair = Pair::new(path, Op::Write);
+            let pair = Pair::new(route, Op::Write);
             pair.destination.freeze();
             let result = if loses_its_link {
                 let pending = pair.start(pair.announced(&runs));
@@ -162,8 +162,8 @@ fn an_unconfirmed_write_completes_with_its_original_bytes_or_not_at_all(path: Pa
 }
 
 #[apply(on_every_path)]
-fn revoking_its_grant_keeps_an_unconfirmed_write_out(path: Path) {
-    let pair = Pair::new(path, Op::Write);
+fn revoking_its_grant_keeps_an_unconfirmed_write_out(route: Route) {
+    let pair = Pair::new(route, Op::Write);
     let remote = pair.grant_all();
     let pending = pair.launch(Transfer { remote, ..pair.announced(&layout::endless()) });
     pair.destination.freeze();

@@ -20,9 +20,9 @@ fn refused(pair: &Pair, transfer: Transfer, kind: ErrorKind) -> Error {
 }
 
 #[apply(on_every_path)]
-fn a_bad_range_on_either_side_moves_no_byte(path: Path) {
+fn a_bad_range_on_either_side_moves_no_byte(route: Route) {
     let bad_ranges = [(SIZE - 2048, 4096), (SIZE, 1), (SIZE + 1, 0), (u64::MAX - 1, 4)];
-    for pair in Pair::both_ways(path) {
+    for pair in Pair::both_ways(route) {
         for (offset, len) in bad_ranges {
             for bad in [Run { from: offset, to: 0, len }, Run { from: 0, to: offset, len }] {
                 // The bad piece comes last, after one frame's worth or many of good ones.
@@ -38,8 +38,8 @@ fn a_bad_range_on_either_side_moves_no_byte(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_view_or_a_grant_gives_its_own_ranges_only(path: Path) {
-    for pair in Pair::both_ways(path) {
+fn a_view_or_a_grant_gives_its_own_ranges_only(route: Route) {
+    for pair in Pair::both_ways(route) {
         let granted = pair.grant(&[0..MIB, 2 * MIB..3 * MIB], Access::READ_WRITE);
         pair.target().view("view", 2 * MIB..3 * MIB, Access::READ_WRITE).unwrap();
         let view = pair.look_up("view");
@@ -61,8 +61,8 @@ fn a_view_or_a_grant_gives_its_own_ranges_only(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn access_that_the_owner_withholds_moves_no_byte(path: Path) {
-    for pair in Pair::both_ways(path) {
+fn access_that_the_owner_withholds_moves_no_byte(route: Route) {
+    for pair in Pair::both_ways(route) {
         let needed = if pair.op == Op::Read { Access::READ } else { Access::WRITE };
         for (name, access) in [("private", Access::empty()), ("opposite", needed.complement())] {
             pair.target().view(name, 0..SIZE, access).unwrap();
@@ -84,8 +84,8 @@ fn access_that_the_owner_withholds_moves_no_byte(path: Path) {
 
 /// The initiator cannot know of these, so the refusal has to come from the target.
 #[apply(on_every_path)]
-fn a_closed_region_or_a_revoked_grant_moves_no_byte(path: Path) {
-    for pair in Pair::both_ways(path) {
+fn a_closed_region_or_a_revoked_grant_moves_no_byte(route: Route) {
+    for pair in Pair::both_ways(route) {
         pair.target().view("view", 0..SIZE, Access::READ_WRITE).unwrap();
         let gone = [pair.look_up("view"), pair.grant_all()];
         pair.target().close("view");
@@ -100,8 +100,8 @@ fn a_closed_region_or_a_revoked_grant_moves_no_byte(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn an_unknown_name_or_a_damaged_ticket_is_refused(path: Path) {
-    let pair = Pair::new(path, Op::Read);
+fn an_unknown_name_or_a_damaged_ticket_is_refused(route: Route) {
+    let pair = Pair::new(route, Op::Read);
     let unknown = pair.destination.look_up(pair.peer, "kv-cache", PATIENCE);
     unknown.fails_with(ErrorKind::NotFound).naming("\"kv-cache\"").naming("\"kv\"");
 
@@ -113,8 +113,8 @@ fn an_unknown_name_or_a_damaged_ticket_is_refused(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_refusal_does_not_disturb_the_transfers_around_it(path: Path) {
-    for pair in Pair::both_ways(path) {
+fn a_refusal_does_not_disturb_the_transfers_around_it(route: Route) {
+    for pair in Pair::both_ways(route) {
         let (revoked, runs) = (pair.grant_all(), layout::large());
         pair.target().revoke();
         pair.target().freeze();

@@ -20,8 +20,8 @@ fn lasts_its_timeout<T>(call: impl FnOnce() -> T) -> T {
 }
 
 #[apply(on_every_path)]
-fn every_call_to_a_frozen_peer_ends_at_its_timeout(path: Path) {
-    for pair in Pair::both_ways(path) {
+fn every_call_to_a_frozen_peer_ends_at_its_timeout(route: Route) {
+    for pair in Pair::both_ways(route) {
         let (initiator, target, peer) = (pair.initiator(), pair.target(), pair.peer);
         let endless = Transfer { timeout: BRIEF, ..pair.transfer(&layout::endless()) };
         let small = Transfer { timeout: BRIEF, ..pair.announced(&layout::small()) };
@@ -47,8 +47,8 @@ fn every_call_to_a_frozen_peer_ends_at_its_timeout(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_timeout_runs_while_nobody_waits(path: Path) {
-    for pair in Pair::both_ways(path) {
+fn a_timeout_runs_while_nobody_waits(route: Route) {
+    for pair in Pair::both_ways(route) {
         pair.target().freeze();
         let pending = pair.start(Transfer { timeout: BRIEF, ..pair.transfer(&layout::endless()) });
         eventually("the transfer times out", || pair.initiator().is_finished(pending));
@@ -57,19 +57,19 @@ fn a_timeout_runs_while_nobody_waits(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_frozen_peer_does_not_hold_up_an_exit(path: Path) {
-    let mut pair = Pair::new(path, Op::Write);
+fn a_frozen_peer_does_not_hold_up_an_exit(route: Route) {
+    let mut pair = Pair::new(route, Op::Write);
     pair.launch(pair.transfer(&layout::endless()));
     pair.destination.freeze();
     assert!(pair.source.exit().success());
 }
 
 #[apply(on_every_path)]
-fn an_initiator_notices_an_exit_within_a_second(path: Path) {
+fn an_initiator_notices_an_exit_within_a_second(route: Route) {
     use ErrorKind::{Disconnected, Revoked, Unreachable};
     let exits: [fn(&mut Node); 2] = [Node::kill, |node| assert!(node.exit().success())];
     for exit in exits {
-        for mut pair in Pair::both_ways(path) {
+        for mut pair in Pair::both_ways(route) {
             let pending = pair.launch(pair.transfer(&layout::endless()));
             exit(pair.target_mut());
             let exited = Instant::now();
@@ -88,9 +88,9 @@ fn an_initiator_notices_an_exit_within_a_second(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_target_notices_an_exit_within_a_second(path: Path) {
+fn a_target_notices_an_exit_within_a_second(route: Route) {
     for is_busy in [false, true] {
-        for mut pair in Pair::both_ways(path) {
+        for mut pair in Pair::both_ways(route) {
             if is_busy {
                 pair.launch(pair.transfer(&layout::endless()));
             }
@@ -104,14 +104,14 @@ fn a_target_notices_an_exit_within_a_second(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_silent_peer_is_noticed_by_heartbeat_and_an_idle_one_is_kept(path: Path) {
+fn a_silent_peer_is_noticed_by_heartbeat_and_an_idle_one_is_kept(route: Route) {
     let watchful =
-        || node_with(path, &Settings { peer_timeout: Some(PEER_TIMEOUT), ..settings(path) });
+        || node_with(route, &Settings { peer_timeout: Some(PEER_TIMEOUT), ..settings(route) });
     // The watchful end is the initiator of a read, the initiator of a write, and a target.
-    let reader = Pair::of(path, Op::Read, node(path), watchful());
-    let writer = Pair::of(path, Op::Write, watchful(), node(path));
-    let served = Pair::of(path, Op::Read, watchful(), node(path));
-    let idle = Pair::of(path, Op::Read, watchful(), node(path));
+    let reader = Pair::of(route, Op::Read, node(route), watchful());
+    let writer = Pair::of(route, Op::Write, watchful(), node(route));
+    let served = Pair::of(route, Op::Read, watchful(), node(route));
+    let idle = Pair::of(route, Op::Read, watchful(), node(route));
 
     let mut initiators = [reader, writer];
     let pending = initiators.each_ref().map(|pair| {
@@ -137,14 +137,14 @@ fn a_silent_peer_is_noticed_by_heartbeat_and_an_idle_one_is_kept(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_frozen_or_dead_peer_delays_no_other(path: Path) {
+fn a_frozen_or_dead_peer_delays_no_other(route: Route) {
     for side in Side::BOTH {
-        for mut pair in Pair::both_ways(path) {
+        for mut pair in Pair::both_ways(route) {
             pair.launch(pair.transfer(&layout::endless()));
             pair.node(side).freeze();
 
             // Its transfer goes on or stalls, but cannot end, while the other side gets a new peer.
-            let mut troubled = std::mem::replace(pair.node_mut(side), node(path));
+            let mut troubled = std::mem::replace(pair.node_mut(side), node(route));
             pair.source.fill(Sent);
             pair.relink();
             let runs = layout::whole();

@@ -3,13 +3,13 @@
 use crate::support::*;
 
 #[apply(on_every_path)]
-fn old_handles_are_refused_after_a_restart_and_new_ones_work(path: Path) {
-    for mut pair in Pair::both_ways(path) {
+fn old_handles_are_refused_after_a_restart_and_new_ones_work(route: Route) {
+    for mut pair in Pair::both_ways(route) {
         pair.assert_works();
         let ticket = pair.target().grant(vec![0..MIB, MIB..SIZE], Access::READ_WRITE).unwrap();
         let (old_peer, old_remotes) = (pair.peer, [pair.remote, pair.grant_all()]);
 
-        restart(pair.target_mut(), path);
+        restart(pair.target_mut(), route);
         pair.source.fill(Sent);
         eventually("the old link is down", || pair.initiator().check(old_peer).is_err());
         pair.relink();
@@ -36,11 +36,11 @@ fn old_handles_are_refused_after_a_restart_and_new_ones_work(path: Path) {
 
 /// The initiator is frozen meanwhile, so it has no chance to notice that the first life ended.
 #[apply(on_every_path)]
-fn a_transfer_in_flight_does_not_carry_on_into_the_next_life(path: Path) {
-    for mut pair in Pair::both_ways(path) {
+fn a_transfer_in_flight_does_not_carry_on_into_the_next_life(route: Route) {
+    for mut pair in Pair::both_ways(route) {
         let pending = pair.launch(pair.announced(&layout::endless()));
         pair.initiator().freeze();
-        restart(pair.target_mut(), path);
+        restart(pair.target_mut(), route);
         pair.target().fill(Later);
         pair.initiator().resume();
 
@@ -54,9 +54,9 @@ fn a_transfer_in_flight_does_not_carry_on_into_the_next_life(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_handle_is_refused_by_another_process(path: Path) {
-    for pair in Pair::both_ways(path) {
-        let twin = node(path);
+fn a_handle_is_refused_by_another_process(route: Route) {
+    for pair in Pair::both_ways(route) {
+        let twin = node(route);
         twin.fill(Later);
         let peer = pair.initiator().connect(twin.address(), PATIENCE).unwrap();
         for runs in layout::small_and_large() {
@@ -68,8 +68,8 @@ fn a_handle_is_refused_by_another_process(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_handle_does_not_pass_to_a_new_region_of_the_same_name(path: Path) {
-    for mut pair in Pair::both_ways(path) {
+fn a_handle_does_not_pass_to_a_new_region_of_the_same_name(route: Route) {
+    for mut pair in Pair::both_ways(route) {
         pair.assert_works();
         pair.target().recycle();
         pair.source.fill(Sent);
@@ -83,8 +83,8 @@ fn a_handle_does_not_pass_to_a_new_region_of_the_same_name(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_handle_outlives_its_link_while_the_process_lives(path: Path) {
-    for mut pair in Pair::both_ways(path) {
+fn a_handle_outlives_its_link_while_the_process_lives(route: Route) {
+    for mut pair in Pair::both_ways(route) {
         let (remote, runs) = (pair.remote, layout::large());
         pair.initiator().disconnect(pair.peer, PATIENCE).unwrap();
         pair.relink();

@@ -64,12 +64,12 @@ impl Footprint {
 }
 
 #[apply(on_every_path)]
-fn links_that_are_closed_or_dropped_leave_nothing(path: Path) {
-    let nodes = [node(path), node(path)];
+fn links_that_are_closed_or_dropped_leave_nothing(route: Route) {
+    let nodes = [node(route), node(route)];
     let before = nodes.each_ref().map(Footprint::at_rest);
     let [source, destination] = nodes;
 
-    let mut pair = Pair::of(path, Op::Read, source, destination);
+    let mut pair = Pair::of(route, Op::Read, source, destination);
     for cycle in 0..2 * Footprint::CYCLES {
         let runs = [Run::over(0..MIB)];
         pair.assert_done(pair.run(pair.announced(&runs)), Sent, &runs);
@@ -88,14 +88,14 @@ fn links_that_are_closed_or_dropped_leave_nothing(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn peers_that_are_killed_in_flight_leave_nothing(path: Path) {
+fn peers_that_are_killed_in_flight_leave_nothing(route: Route) {
     for doomed in Side::BOTH {
-        let mut survivor = node(path);
+        let mut survivor = node(route);
         let before = Footprint::at_rest(&survivor);
         for op in [Op::Read, Op::Write].into_iter().cycle().take(Footprint::CYCLES) {
             let mut pair = match doomed {
-                Side::Source => Pair::of(path, op, node(path), survivor),
-                Side::Destination => Pair::of(path, op, survivor, node(path)),
+                Side::Source => Pair::of(route, op, node(route), survivor),
+                Side::Destination => Pair::of(route, op, survivor, node(route)),
             };
             pair.launch(pair.transfer(&layout::endless()));
             pair.node_mut(doomed).kill();
@@ -107,15 +107,15 @@ fn peers_that_are_killed_in_flight_leave_nothing(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn regions_that_are_closed_leave_nothing_at_either_end(path: Path) {
-    for mut pair in Pair::both_ways(path) {
+fn regions_that_are_closed_leave_nothing_at_either_end(route: Route) {
+    for mut pair in Pair::both_ways(route) {
         pair.assert_works();
         let before = Side::BOTH.map(|side| Footprint::at_rest(pair.node(side)));
         for _ in 0..Footprint::CYCLES {
             pair.source.recycle();
             pair.destination.recycle();
             pair.remote = pair.look_up(KV);
-            assert_eq!(pair.run(pair.transfer(&layout::small())).unwrap().path, path);
+            assert_eq!(pair.run(pair.transfer(&layout::small())).unwrap().path, pair.path);
         }
         before[0].assert_regained_by(&pair.source);
         before[1].assert_regained_by(&pair.destination);
@@ -124,8 +124,8 @@ fn regions_that_are_closed_leave_nothing_at_either_end(path: Path) {
 
 /// Other programs use `/dev/shm` too, so this looks at what the nodes hold, and then at names.
 #[apply(on_every_path)]
-fn no_file_is_ever_in_dev_shm(path: Path) {
-    for mut pair in Pair::both_ways(path) {
+fn no_file_is_ever_in_dev_shm(route: Route) {
+    for mut pair in Pair::both_ways(route) {
         pair.launch(pair.transfer(&layout::endless()));
         for side in Side::BOTH {
             let Footprint { descriptors, mappings, .. } = Footprint::of(pair.node(side));
@@ -141,12 +141,12 @@ fn no_file_is_ever_in_dev_shm(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn an_idle_engine_costs_under_half_a_percent_of_a_core(path: Path) {
+fn an_idle_engine_costs_under_half_a_percent_of_a_core(route: Route) {
     /// Long enough for a heartbeat at the default rate.
     const WINDOW: Duration = Duration::from_secs(3);
     let usual =
-        || node_with(path, &Settings { peer_timeout: None, threads: None, ..settings(path) });
-    let pair = Pair::of(path, Op::Read, usual(), usual());
+        || node_with(route, &Settings { peer_timeout: None, threads: None, ..settings(route) });
+    let pair = Pair::of(route, Op::Read, usual(), usual());
     pair.assert_works();
     let pair = pair.turned();
     pair.assert_works();

@@ -16,9 +16,9 @@ const HELLO: &[u8; 44] = b"xlane\r\n\0\x01\0\0\0a nonce that is of 32 bytes only
 const SECRET_FILE: &str = ".config/xlane/secret";
 
 #[apply(on_every_path)]
-fn a_wrong_secret_is_refused_whichever_end_dials(path: Path) {
-    let pair = Pair::new(path, Op::Read);
-    let stranger = bare_node(&Settings { secret: Some("another".into()), ..settings(path) });
+fn a_wrong_secret_is_refused_whichever_end_dials(route: Route) {
+    let pair = Pair::new(route, Op::Read);
+    let stranger = bare_node(&Settings { secret: Some("another".into()), ..settings(route) });
     for (caller, called) in [(&stranger, &pair.source), (&pair.source, &stranger)] {
         let dialled = caller.connect(called.address(), PATIENCE);
         dialled.fails_with(ErrorKind::Unauthenticated).naming("XLANE_SECRET");
@@ -28,8 +28,8 @@ fn a_wrong_secret_is_refused_whichever_end_dials(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_listener_that_admits_anyone_must_still_prove_the_secret(path: Path) {
-    let (caller, listener) = (node(path), TcpListener::bind("127.0.0.1:0").unwrap());
+fn a_listener_that_admits_anyone_must_still_prove_the_secret(route: Route) {
+    let (caller, listener) = (node(route), TcpListener::bind("127.0.0.1:0").unwrap());
     let address = listener.local_addr().unwrap().to_string();
     let impostor = thread::spawn(move || {
         let (mut stream, _) = listener.accept()?;
@@ -45,7 +45,7 @@ fn a_listener_that_admits_anyone_must_still_prove_the_secret(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn stray_bytes_on_the_port_are_turned_away(path: Path) {
+fn stray_bytes_on_the_port_are_turned_away(route: Route) {
     let strays = [
         b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n".to_vec(),
         vec![0; 64],
@@ -54,7 +54,7 @@ fn stray_bytes_on_the_port_are_turned_away(path: Path) {
         [&HELLO[..], &[0; 32]].concat(),
         [&HELLO[..], &[0xff; 4096]].concat(),
     ];
-    let pair = Pair::new(path, Op::Write);
+    let pair = Pair::new(route, Op::Write);
     for stray in strays {
         let mut stream = TcpStream::connect(pair.target().address()).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -71,8 +71,8 @@ fn stray_bytes_on_the_port_are_turned_away(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn silent_connections_keep_no_peer_out(path: Path) {
-    let mut pair = Pair::new(path, Op::Write);
+fn silent_connections_keep_no_peer_out(route: Route) {
+    let mut pair = Pair::new(route, Op::Write);
     let fall_silent = |said: usize| {
         let mut stream = TcpStream::connect(pair.target().address()).unwrap();
         stream.write_all(&HELLO[..said % (HELLO.len() + 1)]).unwrap();
@@ -87,8 +87,8 @@ fn silent_connections_keep_no_peer_out(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn the_default_listener_is_on_loopback_alone(path: Path) {
-    let node = bare_node(&Settings { listen: None, ..settings(path) });
+fn the_default_listener_is_on_loopback_alone(route: Route) {
+    let node = bare_node(&Settings { listen: None, ..settings(route) });
     let address: SocketAddr = node.address().parse().unwrap();
     assert_eq!(address.ip().to_string(), "127.0.0.1");
     // A listener on every interface would hold the port on this address too.
@@ -96,38 +96,38 @@ fn the_default_listener_is_on_loopback_alone(path: Path) {
 }
 
 /// A node that finds its secret as a user's program does.
-fn user(path: Path, home: &TempDir, variable: Option<&str>) -> Result<Node> {
+fn user(route: Route, home: &TempDir, variable: Option<&str>) -> Result<Node> {
     let mut command = node_command(&[]);
     command.env("HOME", home.path()).envs(variable.map(|secret| ("XLANE_SECRET", secret)));
-    let node = Node::spawn(command, &Settings { secret: None, ..settings(path) })?;
-    Ok(stocked(node, backing(path), SIZE))
+    let node = Node::spawn(command, &Settings { secret: None, ..settings(route) })?;
+    Ok(stocked(node, backing(route), SIZE))
 }
 
 #[apply(on_every_path)]
-fn each_user_gets_a_private_secret_on_first_use(path: Path) {
+fn each_user_gets_a_private_secret_on_first_use(route: Route) {
     let (home, other_home) = (tempdir().unwrap(), tempdir().unwrap());
-    let [first, second, stranger] = [&home, &home, &other_home].map(|it| user(path, it, None));
+    let [first, second, stranger] = [&home, &home, &other_home].map(|it| user(route, it, None));
     let file = home.path().join(SECRET_FILE);
     assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
 
-    let pair = Pair::of(path, Op::Read, first.unwrap(), second.unwrap());
+    let pair = Pair::of(route, Op::Read, first.unwrap(), second.unwrap());
     pair.assert_works();
     let dialled = stranger.unwrap().connect(pair.source.address(), PATIENCE);
     dialled.fails_with(ErrorKind::Unauthenticated);
 
     fs::set_permissions(&file, Permissions::from_mode(0o644)).unwrap();
-    user(path, &home, None).fails_with(ErrorKind::PermissionDenied).naming("chmod 600");
+    user(route, &home, None).fails_with(ErrorKind::PermissionDenied).naming("chmod 600");
 }
 
 #[apply(on_every_path)]
-fn the_variable_comes_before_the_file(path: Path) {
+fn the_variable_comes_before_the_file(route: Route) {
     let (home, other_home) = (tempdir().unwrap(), tempdir().unwrap());
-    let by_file = user(path, &home, None).unwrap();
-    let by_variable = user(path, &home, Some("another")).unwrap();
+    let by_file = user(route, &home, None).unwrap();
+    let by_variable = user(route, &home, Some("another")).unwrap();
     by_variable.connect(by_file.address(), PATIENCE).fails_with(ErrorKind::Unauthenticated);
 
     let secret = fs::read_to_string(home.path().join(SECRET_FILE)).unwrap();
-    let elsewhere = user(path, &other_home, Some(&secret)).unwrap();
-    Pair::of(path, Op::Read, by_file, elsewhere).assert_works();
+    let elsewhere = user(route, &other_home, Some(&secret)).unwrap();
+    Pair::of(route, Op::Read, by_file, elsewhere).assert_works();
     assert_eq!(fs::read_dir(&other_home).unwrap().count(), 0);
 }

@@ -1,30 +1,45 @@
 //! Starting nodes.
 
+use std::env;
+use std::path::PathBuf;
 use std::process::{self, Command};
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::*;
 
+/// Where cargo built the node or, for a suite that has been carried to another machine,
+/// `XLANE_TEST_NODE`, and failing that the suite's own folder.
+fn node_program() -> PathBuf {
+    let built = PathBuf::from(env!("CARGO_BIN_EXE_xlane-test-node"));
+    if built.exists() {
+        return built;
+    }
+    let sibling = || env::current_exe().unwrap().with_file_name("xlane-test-node");
+    env::var_os("XLANE_TEST_NODE").map_or_else(sibling, PathBuf::from)
+}
+
 /// The command for a node, run through `wrapper` if that has any words. It cannot reach the
 /// user's own secret.
 pub(crate) fn node_command(wrapper: &[&str]) -> Command {
-    let words = [wrapper, &[env!("CARGO_BIN_EXE_xlane-test-node")]].concat();
-    let mut command = Command::new(words[0]);
-    command.args(&words[1..]).env("HOME", "/dev/null");
+    let mut words = wrapper.iter().map(PathBuf::from).chain([node_program()]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words).env("HOME", "/dev/null");
     command.env_remove("XDG_CONFIG_HOME").env_remove("XLANE_SECRET");
     // The C library otherwise keeps dead threads' stacks and heaps, which would pass for leaks.
     command.env("GLIBC_TUNABLES", "glibc.pthread.stack_cache_size=0:glibc.malloc.arena_max=1");
     command
 }
 
-/// Settings that make an engine take `path`, and that never give a frozen peer up.
-pub(crate) fn settings(path: Path) -> Settings {
+/// Settings that make an engine take `route`, and that never give a frozen peer up.
+pub(crate) fn settings(route: Route) -> Settings {
     Settings {
         listen: Some(format!("{}:0", unused_loopback())),
         secret: Some("conformance".into()),
-        transport: if path == Path::Tcp { Transport::Tcp } else { Transport::Auto },
-        caller_path: Some(path),
+        transport: if route.path() == Path::Tcp { Transport::Tcp } else { Transport::Auto },
+        caller_path: Some(route.path()),
+        device_path: Some(route.path()),
+        device: route.is_on_device().then(TestDevice::chosen),
         threads: Some(2),
         peer_timeout: Some(10 * PATIENCE),
         ..Settings::default()
@@ -38,14 +53,18 @@ fn unused_loopback() -> String {
     format!("127.{}.{high}.{low}", 1 + process::id() % 250)
 }
 
-/// The memory that makes a source take `path`.
-pub(crate) fn backing(path: Path) -> Backing {
-    if path == Path::Pooled { Backing::Pool } else { Backing::Buffer }
+/// The memory that makes a source take `route`.
+pub(crate) fn backing(route: Route) -> Backing {
+    match route {
+        Route::Pooled => Backing::Pool,
+        _ if route.is_on_device() => Backing::Device(Unit::First),
+        _ => Backing::Buffer,
+    }
 }
 
 /// Like [`backing`], for a large region that is all going to be written.
-pub(crate) fn large_backing(path: Path) -> Backing {
-    if path == Path::Pooled { Backing::Pool } else { Backing::HugePages }
+pub(crate) fn large_backing(route: Route) -> Backing {
+    if backing(route) == Backing::Buffer { Backing::HugePages } else { backing(route) }
 }
 
 /// A node with no region.
@@ -53,13 +72,13 @@ pub(crate) fn bare_node(settings: &Settings) -> Node {
     Node::spawn(node_command(&[]), settings).unwrap()
 }
 
-/// A node that takes `path`, with `SIZE` blank bytes in [`KV`].
-pub(crate) fn node(path: Path) -> Node {
-    node_with(path, &settings(path))
+/// A node that takes `route`, with `SIZE` blank bytes in [`KV`].
+pub(crate) fn node(route: Route) -> Node {
+    node_with(route, &settings(route))
 }
 
-pub(crate) fn node_with(path: Path, settings: &Settings) -> Node {
-    stocked(bare_node(settings), backing(path), SIZE)
+pub(crate) fn node_with(route: Route, settings: &Settings) -> Node {
+    stocked(bare_node(settings), backing(route), SIZE)
 }
 
 /// `node`, with `size` blank bytes in [`KV`].
@@ -69,21 +88,28 @@ pub(crate) fn stocked(node: Node, backing: Backing, size: u64) -> Node {
 }
 
 /// Kills `old`, and puts a new life at its address, with a region of the same name and size.
-pub(crate) fn restart(old: &mut Node, path: Path) {
+pub(crate) fn restart(old: &mut Node, route: Route) {
     old.kill();
-    *old = node_with(path, &Settings { listen: Some(old.address().into()), ..settings(path) });
+    *old = node_with(route, &Settings { listen: Some(old.address().into()), ..settings(route) });
 }
 
-/// Whether the kernel allows `path`. If not, the calling test is reported as skipped.
-pub(crate) fn is_available(path: Path) -> bool {
+/// Whether the kernel allows `route`. If not, the calling test is reported as skipped.
+pub(crate) fn is_available(route: Route) -> bool {
     static CROSS_MEMORY: OnceLock<Result<(), String>> = OnceLock::new();
     let probe = || {
-        let [reader, owner] = [(); 2].map(|()| bare_node(&settings(path)));
+        let [reader, owner] = [(); 2].map(|()| bare_node(&settings(route)));
         reader.may_read(owner.pid())
     };
     let report = |why: &&String| skip(format_args!("process_vm_readv is forbidden: {why}"));
-    path != Path::CrossMemory
+    route != Route::CrossMemory
         || CROSS_MEMORY.get_or_init(probe).as_ref().inspect_err(report).is_ok()
+}
+
+/// Whether the device is the stand-in. If not, the calling test is reported as skipped.
+pub(crate) fn has_stand_in() -> bool {
+    let TestDevice::Real(id) = TestDevice::chosen() else { return true };
+    skip(format_args!("it steers the stand-in, and {id} is a real device"));
+    false
 }
 
 /// Held by each test that takes hundreds of megabytes, so that they do not add up.

@@ -5,6 +5,7 @@ mod launch;
 pub(crate) mod layout;
 pub(crate) mod namespaces;
 mod pair;
+mod route;
 
 pub(crate) use std::time::{Duration, Instant};
 
@@ -13,7 +14,9 @@ pub(crate) use hixl_exec::{Access, ErrorKind, Path, Priority, Transport, limits}
 pub(crate) use launch::*;
 pub(crate) use macro_rules_attribute::apply;
 pub(crate) use pair::{Pair, Side};
+pub(crate) use route::Route;
 pub(crate) use xlane_tests::Pattern::{Blank, Later, Reused, Sent};
+pub(crate) use xlane_tests::stand_in::{Control, Stall};
 pub(crate) use xlane_tests::*;
 
 pub(crate) const KIB: u64 = 1 << 10;

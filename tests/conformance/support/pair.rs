@@ -29,6 +29,8 @@ impl Side {
 /// The source starts full of [`Sent`]. The *initiator* is the one of the two that makes the
 /// transfers, and the *target* is the other.
 pub(crate) struct Pair {
+    pub(crate) route: Route,
+    /// What its receipts should say. At first, that is the route's.
     pub(crate) path: Path,
     pub(crate) op: Op,
     pub(crate) source: Node,
@@ -40,33 +42,33 @@ pub(crate) struct Pair {
 }
 
 impl Pair {
-    pub(crate) fn new(path: Path, op: Op) -> Self {
-        Self::of(path, op, node(path), node(path))
+    pub(crate) fn new(route: Route, op: Op) -> Self {
+        Self::of(route, op, node(route), node(route))
     }
 
     /// A pair that reads, and then one that writes.
-    pub(crate) fn both_ways(path: Path) -> impl Iterator<Item = Self> {
-        [Op::Read, Op::Write].into_iter().map(move |op| Self::new(path, op))
+    pub(crate) fn both_ways(route: Route) -> impl Iterator<Item = Self> {
+        [Op::Read, Op::Write].into_iter().map(move |op| Self::new(route, op))
     }
 
-    pub(crate) fn of(path: Path, op: Op, source: Node, destination: Node) -> Self {
+    pub(crate) fn of(route: Route, op: Op, source: Node, destination: Node) -> Self {
         source.fill(Sent);
-        Self::unfilled(path, op, source, destination)
+        Self::unfilled(route, op, source, destination)
     }
 
-    pub(crate) fn unfilled(path: Path, op: Op, source: Node, destination: Node) -> Self {
+    pub(crate) fn unfilled(route: Route, op: Op, source: Node, destination: Node) -> Self {
         println!("{op:?}: bytes go from {} to {}", source.address(), destination.address());
         let (peer, remote) = match Side::making(op) {
             Side::Source => link(&source, &destination),
             Side::Destination => link(&destination, &source),
         };
-        Self { path, op, source, destination, peer, remote }
+        Self { route, path: route.path(), op, source, destination, peer, remote }
     }
 
     /// The same nodes and bytes, with the other one as the initiator.
     pub(crate) fn turned(self) -> Self {
         let op = if self.op == Op::Read { Op::Write } else { Op::Read };
-        Self::unfilled(self.path, op, self.source, self.destination)
+        Self { path: self.path, ..Self::unfilled(self.route, op, self.source, self.destination) }
     }
 
     /// Makes a new link for later transfers, and leaves the old one as it is.

@@ -1,13 +1,13 @@
-//! Commands about regions, grants and their bytes.
+//! Commands about regions and grants.
 
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use hixl_exec::{Access, HostMemory, Region, Registered, Result};
+use xlane_device::{DeviceId, MemoryKind};
 
 use super::Server;
-use crate::pattern::{PERIOD, periods};
-use crate::{Backing, KV, Pattern, Run};
+use crate::{Backing, KV, Unit};
 
 pub(super) enum Provided {
     Region(Region),
@@ -33,15 +33,29 @@ impl Server {
         size: u64,
         access: Access,
     ) -> Result<()> {
-        let register = |memory| self.engine.register_memory(name, memory, access);
+        let Self { engine, devices, .. } = self;
+        let register = |memory| engine.register_memory(name, memory, access);
         let region = match backing {
             Backing::Buffer => return self.register(name, vec![0; size as usize], access),
-            Backing::Pool => self.engine.alloc(name, size, access),
+            Backing::Pool => engine.alloc(name, size, access),
             Backing::HugePages => register(HostMemory::private(size)?),
             Backing::SparsePool => register(HostMemory::shared_sparse(size)?),
             Backing::SparseMapping => {
                 let pool = HostMemory::shared_sparse(size)?;
                 register(HostMemory::import_writable(pool.export().unwrap())?)
+            }
+            Backing::Device(unit) => engine.alloc_on(&devices.open(unit)?, name, size, access),
+            Backing::CallersDevice { made_by, registered_on } => {
+                let memory = devices.open(made_by)?.alloc(MemoryKind::Device, size)?;
+                engine.register_on(&devices.open(registered_on)?, name, memory, access)
+            }
+            Backing::Pinned | Backing::PinnedLater => {
+                let device = devices.open(Unit::First)?;
+                let memory = match backing {
+                    Backing::Pinned => device.alloc(MemoryKind::Pinned, size),
+                    _ => device.pin(Arc::new(HostMemory::private(size)?)),
+                };
+                engine.register_on(&device, name, memory?, access)
             }
         };
         region.map(|region| self.open(Provided::Region(region)))
@@ -52,14 +66,19 @@ impl Server {
     }
 
     pub(crate) fn close(&mut self, name: &str) {
-        self.close_for_buffer(name);
+        self.try_close(name).unwrap();
+    }
+
+    pub(crate) fn try_close(&mut self, name: &str) -> Result<()> {
+        self.close_for_buffer(name).map(drop)
     }
 
     pub(crate) fn recycle(&mut self) {
-        let size = self.kv().len();
-        let registered = match self.close_for_buffer(KV) {
+        let (size, is_on_host) = (self.kv().len(), self.kv().device() == DeviceId::HOST);
+        let backing = if is_on_host { Backing::Pool } else { Backing::Device(Unit::First) };
+        let registered = match self.close_for_buffer(KV).unwrap() {
             Some(buffer) => self.register(KV, buffer, Access::READ_WRITE),
-            None => self.provide(KV, Backing::Pool, size, Access::READ_WRITE),
+            None => self.provide(KV, backing, size, Access::READ_WRITE),
         };
         registered.unwrap();
     }
@@ -73,40 +92,8 @@ impl Server {
         self.grants.drain(..).for_each(|grant| grant.revoke().unwrap());
     }
 
-    pub(crate) fn fill(&self, pattern: Pattern) {
-        self.fill_range(pattern, 0..self.kv().len());
-    }
-
-    pub(crate) fn fill_range(&self, pattern: Pattern, range: Range<u64>) {
-        let kv = self.kv();
-        periods(range).for_each(|(at, len)| kv.write_at(at, pattern.bytes(at, len)).unwrap());
-    }
-
-    pub(crate) fn contains(&self, pattern: Pattern) -> bool {
-        let (kv, mut found) = (self.kv(), [0; PERIOD]);
-        periods(0..kv.len()).any(|(at, len)| {
-            kv.read_at(at, &mut found[..len]).unwrap();
-            pattern.occurs_in(&found[..len])
-        })
-    }
-
-    pub(crate) fn mismatch(&self, pattern: Pattern, runs: Vec<Run>) -> Option<(u64, u8)> {
-        let (kv, mut found) = (self.kv(), [0; PERIOD]);
-        runs.into_iter().find_map(|Run { from, to, len }| {
-            periods(0..len).find_map(|(at, len)| {
-                let (found, expected) = (&mut found[..len], pattern.bytes(from + at, len));
-                kv.read_at(to + at, found).unwrap();
-                if found == expected {
-                    return None;
-                }
-                let index = (0..len).find(|&index| found[index] != expected[index])?;
-                Some((to + at + index as u64, found[index]))
-            })
-        })
-    }
-
-    fn kv(&self) -> &Region {
-        &self.regions[KV]
+    pub(super) fn kv(&self) -> &Region {
+        &self.regions[&self.subject]
     }
 
     fn register(&mut self, name: &str, buffer: Vec<u8>, access: Access) -> Result<()> {
@@ -119,11 +106,11 @@ impl Server {
         self.regions.insert(region.name().into(), Arc::new(region));
     }
 
-    fn close_for_buffer(&mut self, name: &str) -> Option<Vec<u8>> {
+    fn close_for_buffer(&mut self, name: &str) -> Result<Option<Vec<u8>>> {
         let region = self.regions.remove(name).and_then(Arc::into_inner);
         match region.expect("the region is open, and no batch is using it") {
-            Provided::Region(region) => region.close().map(|()| None).unwrap(),
-            Provided::Buffer(registered) => Some(registered.close().unwrap()),
+            Provided::Region(region) => region.close().map(|()| None),
+            Provided::Buffer(registered) => registered.close().map(Some),
         }
     }
 }

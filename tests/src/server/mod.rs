@@ -1,6 +1,8 @@
 //! The child's side of a node.
 
 mod batches;
+mod contents;
+mod devices;
 mod links;
 mod memory;
 mod process;
@@ -10,20 +12,25 @@ use std::collections::HashMap;
 use std::io::{self, stdin, stdout};
 use std::sync::Arc;
 
-use hixl_exec::{CallerPath, Engine, EngineBuilder, Executor, Grant, Path, Peer, Pending};
+use hixl_exec::{
+    CallerPath, DevicePath, Engine, EngineBuilder, Executor, Grant, Path, Peer, Pending,
+};
 use hixl_exec::{Receipt, RemoteRegion, Result, Secret};
 
-use crate::{Settings, frame};
+use crate::{KV, Settings, frame};
 
 pub(crate) struct Server {
     engine: Engine,
     regions: HashMap<String, Arc<memory::Provided>>,
+    /// The region that is filled and checked.
+    subject: String,
     grants: Vec<Grant>,
     peers: Vec<Peer>,
     remotes: Vec<RemoteRegion>,
     transfers: Vec<Option<Pending<Receipt>>>,
     executor: Option<Arc<Executor>>,
     batches: Vec<Option<batches::Batch>>,
+    devices: devices::Devices,
 }
 
 /// Builds an engine with the settings on standard input, and obeys commands until that ends.
@@ -31,14 +38,26 @@ pub fn serve() -> io::Result<()> {
     process::prepare()?;
     let first = frame::receive(stdin())?;
     let (_, settings): (&str, Settings) = frame::decode(&first);
+    let devices = devices::Devices::new(settings.device.clone());
     let engine = build(settings);
     let address = engine.as_ref().map(|engine| engine.address().to_string());
     frame::send(stdout(), &frame::encode(&address))?;
     let Ok(engine) = engine else { return Ok(()) };
 
     let (regions, grants, peers, remotes, transfers, executor, batches) = Default::default();
-    let mut server =
-        Server { engine, regions, grants, peers, remotes, transfers, executor, batches };
+    let subject = KV.into();
+    let mut server = Server {
+        engine,
+        regions,
+        subject,
+        grants,
+        peers,
+        remotes,
+        transfers,
+        executor,
+        batches,
+        devices,
+    };
     while let Ok(command) = frame::receive(stdin()) {
         frame::send(stdout(), &server.obey(&command))?;
     }
@@ -59,7 +78,13 @@ fn build(settings: Settings) -> Result<Engine> {
         Some(Path::Ring) => CallerPath::Ring,
         _ => CallerPath::Auto,
     };
-    let mut builder = Engine::builder().transport(settings.transport).caller_path(caller_path);
+    let device_path = match settings.device_path {
+        Some(Path::Ipc) => DevicePath::Ipc,
+        Some(Path::Ring) => DevicePath::Staged,
+        _ => DevicePath::Auto,
+    };
+    let mut builder = Engine::builder().transport(settings.transport);
+    builder = builder.caller_path(caller_path).device_path(device_path);
     builder = set(builder, EngineBuilder::listen, settings.listen);
     builder = set(builder, EngineBuilder::advertise, settings.advertise);
     builder = set(builder, EngineBuilder::secret, settings.secret.map(Secret::new).transpose()?);

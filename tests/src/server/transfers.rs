@@ -1,6 +1,8 @@
 //! Commands about reads and writes.
 
-use hixl_exec::{Error, Options, Peer, Pending, Piece, Region, RemoteRegion, Result};
+use std::time::Duration;
+
+use hixl_exec::{CopyRange, Error, Options, Peer, Pending, Piece, Region, RemoteRegion, Result};
 
 use super::{Server, keep};
 use crate::{Op, PendingId, Receipt, Run, Transfer};
@@ -40,6 +42,20 @@ impl Server {
 
     pub(crate) fn wait(&mut self, PendingId(index): PendingId) -> Result<Receipt> {
         self.transfers[index].take().unwrap().wait().map(Receipt::from)
+    }
+
+    pub(crate) fn copy(
+        &self,
+        src: &str,
+        dst: &str,
+        runs: Vec<Run>,
+        timeout: Duration,
+    ) -> Result<Receipt> {
+        let range = |Run { from, to, len }| CopyRange { src: from, dst: to, len };
+        let ranges: Vec<_> = runs.into_iter().map(range).collect();
+        self.engine
+            .copy(&self.regions[src], &self.regions[dst], &ranges, timeout)
+            .map(Receipt::from)
     }
 
     pub(crate) fn writes_done(&self) -> u64 {

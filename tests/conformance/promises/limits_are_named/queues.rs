@@ -37,8 +37,8 @@ fn check_queue(
 }
 
 #[apply(on_every_path)]
-fn unread_notifications_slow_their_sender(path: Path) {
-    for pair in Pair::both_ways(path) {
+fn unread_notifications_slow_their_sender(route: Route) {
+    for pair in Pair::both_ways(route) {
         let send = |payload: &[u8], timeout| {
             let notification = Some(payload.into());
             pair.run(Transfer { notification, timeout, ..pair.transfer(&layout::small()) })
@@ -52,8 +52,8 @@ fn unread_notifications_slow_their_sender(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn unread_messages_slow_their_sender(path: Path) {
-    let pair = Pair::new(path, Op::Write);
+fn unread_messages_slow_their_sender(route: Route) {
+    let pair = Pair::new(route, Op::Write);
     check_queue(
         |payload, timeout| pair.source.send(pair.peer, payload, timeout),
         || pair.destination.receive(PATIENCE).into_iter().collect(),
@@ -62,8 +62,8 @@ fn unread_messages_slow_their_sender(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_full_queue_holds_up_no_other_traffic(path: Path) {
-    let pair = Pair::new(path, Op::Write);
+fn a_full_queue_holds_up_no_other_traffic(route: Route) {
+    let pair = Pair::new(route, Op::Write);
     for number in 0..FITTING {
         pair.source.notify(pair.peer, &payload(number), PATIENCE).unwrap();
     }
@@ -75,8 +75,8 @@ fn a_full_queue_holds_up_no_other_traffic(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn pending_transfers_slow_their_initiator(path: Path) {
-    let (pair, most) = (Pair::new(path, Op::Write), limits::PENDING_TRANSFERS.max());
+fn pending_transfers_slow_their_initiator(route: Route) {
+    let (pair, most) = (Pair::new(route, Op::Write), limits::PENDING_TRANSFERS.max());
     let runs = [Run::over(0..64)];
     pair.destination.freeze();
     pair.source.start_detached(pair.transfer(&runs), most).unwrap();

@@ -19,8 +19,8 @@ fn text(len: u64) -> String {
 
 /// The target is frozen, so a refusal that waited for it would be a timeout instead.
 #[apply(on_every_path)]
-fn a_request_past_a_limit_is_refused_without_asking_the_peer(path: Path) {
-    for pair in Pair::both_ways(path) {
+fn a_request_past_a_limit_is_refused_without_asking_the_peer(route: Route) {
+    for pair in Pair::both_ways(route) {
         let (initiator, peer) = (pair.initiator(), pair.peer);
         pair.target().freeze();
         assert_refuses(limits::PIECES, |count| {
@@ -45,8 +45,8 @@ fn a_request_past_a_limit_is_refused_without_asking_the_peer(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_name_or_a_notification_at_its_limit_is_accepted(path: Path) {
-    for pair in Pair::both_ways(path) {
+fn a_name_or_a_notification_at_its_limit_is_accepted(route: Route) {
+    for pair in Pair::both_ways(route) {
         let (name, payload) = (text(limits::NAME_BYTES.max()), text(limits::MESSAGE_BYTES.max()));
         pair.target().view(&name, 0..SIZE, Access::READ_WRITE).unwrap();
         let (remote, notification) = (pair.look_up(&name), Some(payload.clone().into()));
@@ -58,8 +58,8 @@ fn a_name_or_a_notification_at_its_limit_is_accepted(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_timeout_of_any_length_is_accepted(path: Path) {
-    for pair in Pair::both_ways(path) {
+fn a_timeout_of_any_length_is_accepted(route: Route) {
+    for pair in Pair::both_ways(route) {
         let runs = layout::large();
         let forever = Transfer { timeout: Duration::MAX, ..pair.announced(&runs) };
         pair.assert_done(pair.run(forever.clone()), Sent, &runs);
@@ -74,8 +74,8 @@ fn a_timeout_of_any_length_is_accepted(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn running_out_of_descriptors_refuses_new_links_and_keeps_old_ones(path: Path) {
-    let mut pair = Pair::new(path, Op::Read);
+fn running_out_of_descriptors_refuses_new_links_and_keeps_old_ones(route: Route) {
+    let mut pair = Pair::new(route, Op::Read);
     let connect = |_| pair.initiator().connect(pair.target().address(), PATIENCE);
     // Each limit makes a link run out at another step.
     for most in 64..72 {
@@ -91,7 +91,7 @@ fn running_out_of_descriptors_refuses_new_links_and_keeps_old_ones(path: Path) {
 
 #[test]
 fn a_region_or_a_setting_past_a_limit_is_refused() {
-    let node = node(Path::Pooled);
+    let node = node(Route::Pooled);
     for backing in [Backing::Pool, Backing::HugePages, Backing::SparsePool] {
         // An attempt to allocate this much would fail in another way.
         assert_refuses(limits::REGION_BYTES, |size| node.provide("", backing, size, Access::READ));
@@ -99,7 +99,7 @@ fn a_region_or_a_setting_past_a_limit_is_refused() {
     assert_refuses(limits::NAME_BYTES, |len| node.view(&text(len), 0..1, Access::READ));
     assert_refuses(limits::PIECES, |count| node.grant(vec![0..1; count as usize], Access::READ));
 
-    let (spawn, usual) = (|it| Node::spawn(node_command(&[]), &it), || settings(Path::Tcp));
+    let (spawn, usual) = (|it| Node::spawn(node_command(&[]), &it), || settings(Route::Tcp));
     assert_refuses(limits::THREADS, |n| spawn(Settings { threads: Some(n as usize), ..usual() }));
     assert_refuses(limits::TCP_STREAMS, |n| {
         spawn(Settings { tcp_streams: Some(n as usize), ..usual() })
@@ -109,9 +109,9 @@ fn a_region_or_a_setting_past_a_limit_is_refused() {
 /// Over one TCP stream, since a link then takes the fewest descriptors.
 #[test]
 fn an_engine_takes_4096_peers_and_refuses_the_next() {
-    let (_turn, path) = (turn_with_memory(), Path::Tcp);
-    let lean = || node_with(path, &Settings { tcp_streams: Some(1), ..settings(path) });
-    let (mut pair, latecomer) = (Pair::of(path, Op::Read, lean(), lean()), lean());
+    let (_turn, route) = (turn_with_memory(), Route::Tcp);
+    let lean = || node_with(route, &Settings { tcp_streams: Some(1), ..settings(route) });
+    let (mut pair, latecomer) = (Pair::of(route, Op::Read, lean(), lean()), lean());
     let descriptors = 4 * limits::PEERS.max();
     if !Side::BOTH.iter().all(|&side| pair.node(side).limit_descriptors(descriptors)) {
         return skip(format_args!("a process may not open {descriptors} descriptors"));

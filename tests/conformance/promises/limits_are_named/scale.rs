@@ -3,10 +3,10 @@
 use crate::support::*;
 
 #[apply(on_every_path)]
-fn four_million_pieces_arrive(path: Path) {
+fn four_million_pieces_arrive(route: Route) {
     let _turn = turn_with_memory();
     let runs = layout::scattered(4_194_304, 2, 2);
-    for pair in Pair::both_ways(path) {
+    for pair in Pair::both_ways(route) {
         let result = pair.run(pair.transfer(&runs));
         assert_eq!(result.as_ref().unwrap().pieces, runs.len() as u64);
         pair.assert_done(result, Sent, &runs);
@@ -14,15 +14,15 @@ fn four_million_pieces_arrive(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn offsets_reach_the_end_of_a_terabyte(path: Path) {
+fn offsets_reach_the_end_of_a_terabyte(route: Route) {
     const END: u64 = 1024 * GIB;
-    let backing = if path == Path::Pooled { Backing::SparsePool } else { Backing::SparseMapping };
+    let backing = if route == Route::Pooled { Backing::SparsePool } else { Backing::SparseMapping };
     let places = [4 * GIB - 100, 5 * GIB, END - MIB];
     for op in [Op::Read, Op::Write] {
-        let [source, destination] = [(); 2].map(|()| bare_node(&settings(path)));
+        let [source, destination] = [(); 2].map(|()| bare_node(&settings(route)));
         let (source, destination) =
             (stocked(source, backing, END), stocked(destination, backing, END));
-        let pair = Pair::unfilled(path, op, source, destination);
+        let pair = Pair::unfilled(route, op, source, destination);
         places.iter().for_each(|&at| pair.source.fill_range(Sent, at..at + MIB));
         for len in [KIB, MIB] {
             let runs = [0, 1, 2].map(|at| Run { from: places[at], to: places[(at + 1) % 3], len });
@@ -32,12 +32,12 @@ fn offsets_reach_the_end_of_a_terabyte(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn one_piece_longer_than_four_gibibytes_arrives(path: Path) {
+fn one_piece_longer_than_four_gibibytes_arrives(route: Route) {
     const LEN: u64 = 4 * GIB + MIB;
     let _turn = turn_with_memory();
-    let [source, destination] = [(); 2].map(|()| bare_node(&settings(path)));
+    let [source, destination] = [(); 2].map(|()| bare_node(&settings(route)));
     let provided = source
-        .provide(KV, backing(path), LEN, Access::READ)
+        .provide(KV, backing(route), LEN, Access::READ)
         .and_then(|()| destination.provide(KV, Backing::HugePages, LEN, Access::WRITE));
     if provided.is_err() {
         return skip(provided.fails_with(ErrorKind::OutOfMemory));
@@ -50,10 +50,10 @@ fn one_piece_longer_than_four_gibibytes_arrives(path: Path) {
     let send = |pair: &Pair, pattern| {
         marks.iter().for_each(|at| pair.source.fill_range(pattern, at.from..at.from + at.len));
         let receipt = pair.run(pair.transfer(&[Run::over(0..LEN)]));
-        assert_eq!(receipt, Ok(Receipt { bytes: LEN, pieces: 1, path }));
+        assert_eq!(receipt, Ok(Receipt { bytes: LEN, pieces: 1, path: route.path() }));
         pair.destination.assert_has(pattern, &marks);
     };
-    let pair = Pair::unfilled(path, Op::Read, source, destination);
+    let pair = Pair::unfilled(route, Op::Read, source, destination);
     send(&pair, Sent);
     send(&pair.turned(), Later);
 }

@@ -17,13 +17,13 @@ enum Door {
 
 impl Door {
     /// A new pair for each kind of transfer and each door that `side` can have in it.
-    fn each(path: Path, side: Side) -> impl Iterator<Item = (Pair, Self)> {
+    fn each(route: Route, side: Side) -> impl Iterator<Item = (Pair, Self)> {
         let doors = [Self::Region, Self::View, Self::Grant];
         let all = doors.into_iter().flat_map(|door| [(Op::Read, door), (Op::Write, door)]);
         // An initiator needs no grant on its own memory.
         all.filter(move |&(op, door)| door != Self::Grant || side != Side::making(op))
             .inspect(|(_, door)| println!("through a {door:?}"))
-            .map(move |(op, door)| (Pair::new(path, op), door))
+            .map(move |(op, door)| (Pair::new(route, op), door))
     }
 
     /// Opens this door at `side`, and gives a transfer of `runs` through it.
@@ -53,8 +53,8 @@ impl Door {
 }
 
 #[apply(on_every_path)]
-fn a_destination_that_is_closed_in_flight_takes_nothing_more(path: Path) {
-    for (pair, door) in Door::each(path, Side::Destination) {
+fn a_destination_that_is_closed_in_flight_takes_nothing_more(route: Route) {
+    for (pair, door) in Door::each(route, Side::Destination) {
         for source_is_frozen in [false, true] {
             let pending = pair.launch(door.open(&pair, Side::Destination, &layout::endless()));
             if source_is_frozen {
@@ -71,8 +71,8 @@ fn a_destination_that_is_closed_in_flight_takes_nothing_more(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_source_that_is_closed_in_flight_fails_the_transfer(path: Path) {
-    for (pair, door) in Door::each(path, Side::Source) {
+fn a_source_that_is_closed_in_flight_fails_the_transfer(route: Route) {
+    for (pair, door) in Door::each(route, Side::Source) {
         for destination_is_frozen in [false, true] {
             pair.source.fill(Sent);
             let pending = pair.launch(door.open(&pair, Side::Source, &layout::endless()));
@@ -94,8 +94,8 @@ fn a_source_that_is_closed_in_flight_fails_the_transfer(path: Path) {
 /// The reader spends nearly all its time copying, so most freezes catch it with part of its last
 /// chunk still to take from a source that is about to be reused.
 #[apply(on_every_path)]
-fn a_lease_that_ends_in_the_middle_of_a_copy_is_not_delivered(path: Path) {
-    let pair = Pair::new(path, Op::Read);
+fn a_lease_that_ends_in_the_middle_of_a_copy_is_not_delivered(route: Route) {
+    let pair = Pair::new(route, Op::Read);
     let slots = [0, 1].map(|slot| Run { from: 0, to: slot * MIB, len: 512 * KIB });
     let mut rounds_with_a_good_read = 0;
     eventually("enough leases have ended under their reader", || {
@@ -123,9 +123,9 @@ fn a_lease_that_ends_in_the_middle_of_a_copy_is_not_delivered(path: Path) {
 /// One of these lengths fills the pipe in the middle of its last chunk. Long messages hold up
 /// the word that the lease has ended, so only the chunk itself can tell the reader.
 #[apply(on_every_path)]
-fn a_lease_that_ends_with_its_last_chunk_half_sent_is_not_delivered(path: Path) {
+fn a_lease_that_ends_with_its_last_chunk_half_sent_is_not_delivered(route: Route) {
     for len in (256 * KIB..=2 * MIB).step_by(256 * KIB as usize) {
-        let pair = Pair::new(path, Op::Read);
+        let pair = Pair::new(route, Op::Read);
         let (runs, to_reader) = ([Run::over(0..len)], pair.source.peers()[0]);
         let remote = pair.grant_all();
         pair.source.freeze();

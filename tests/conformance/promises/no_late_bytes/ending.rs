@@ -4,7 +4,7 @@ use super::assert_nothing_lands;
 use crate::support::*;
 
 #[apply(on_every_path)]
-fn a_read_that_is_ended_in_flight_lands_nothing_more(path: Path) {
+fn a_read_that_is_ended_in_flight_lands_nothing_more(route: Route) {
     let endings: [fn(&Pair, PendingId); 4] = [
         |pair, read| {
             pair.destination.cancel(read);
@@ -24,7 +24,7 @@ fn a_read_that_is_ended_in_flight_lands_nothing_more(path: Path) {
     ];
     for end in endings {
         for source_is_frozen in [false, true] {
-            let pair = Pair::new(path, Op::Read);
+            let pair = Pair::new(route, Op::Read);
             let read = pair.launch(pair.transfer(&layout::endless()));
             if source_is_frozen {
                 pair.source.freeze();
@@ -36,8 +36,8 @@ fn a_read_that_is_ended_in_flight_lands_nothing_more(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_write_that_is_known_to_be_cancelled_lands_nothing_more(path: Path) {
-    let pair = Pair::new(path, Op::Write);
+fn a_write_that_is_known_to_be_cancelled_lands_nothing_more(route: Route) {
+    let pair = Pair::new(route, Op::Write);
     retry_until("the target answered in time", |_| {
         let write = pair.launch(pair.transfer(&layout::endless()));
         pair.source.cancel(write);
@@ -53,8 +53,8 @@ fn a_write_that_is_known_to_be_cancelled_lands_nothing_more(path: Path) {
 
 /// A direct path needs nothing of the source's owner, so there such a read is simply done.
 #[apply(on_every_path)]
-fn a_read_from_a_frozen_source_is_not_answered_after_its_timeout(path: Path) {
-    let pair = Pair::new(path, Op::Read);
+fn a_read_from_a_frozen_source_is_not_answered_after_its_timeout(route: Route) {
+    let pair = Pair::new(route, Op::Read);
     for runs in layout::small_and_large() {
         pair.source.freeze();
         match pair.run(Transfer { timeout: BRIEF, ..pair.transfer(&runs) }) {
@@ -70,8 +70,8 @@ fn a_read_from_a_frozen_source_is_not_answered_after_its_timeout(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_source_that_is_killed_in_flight_lands_nothing_more(path: Path) {
-    for mut pair in Pair::both_ways(path) {
+fn a_source_that_is_killed_in_flight_lands_nothing_more(route: Route) {
+    for mut pair in Pair::both_ways(route) {
         let pending = pair.launch(pair.announced(&layout::endless()));
         // This leaves the pipes full of the dead source's bytes.
         pair.destination.freeze();
@@ -88,13 +88,13 @@ fn a_source_that_is_killed_in_flight_lands_nothing_more(path: Path) {
 }
 
 #[apply(on_every_path)]
-fn a_whole_cache_is_safe_to_reuse_after_a_timeout(path: Path) {
+fn a_whole_cache_is_safe_to_reuse_after_a_timeout(route: Route) {
     let _turn = turn_with_memory();
     let (runs, whole) = (layout::r1(), [Run::over(0..layout::R1_SIZE)]);
     let [source, destination] =
-        [(); 2].map(|()| stocked(bare_node(&settings(path)), large_backing(path), whole[0].len));
+        [(); 2].map(|()| stocked(bare_node(&settings(route)), large_backing(route), whole[0].len));
 
-    let pair = Pair::of(path, Op::Write, source, destination);
+    let pair = Pair::of(route, Op::Write, source, destination);
     pair.destination.freeze();
     let late_write = Transfer { timeout: BRIEF, ..pair.transfer(&runs) };
     pair.run(late_write).fails_with(ErrorKind::Unconfirmed);

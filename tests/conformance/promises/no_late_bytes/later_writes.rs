@@ -3,26 +3,26 @@
 use crate::support::*;
 
 #[apply(on_every_path)]
-fn on_the_same_link(path: Path) {
-    for_each_failed_write(path, |pair, _| overwrite(pair, pair.peer));
+fn on_the_same_link(route: Route) {
+    for_each_failed_write(route, |pair, _| overwrite(pair, pair.peer));
 }
 
 #[apply(on_every_path)]
-fn on_a_second_link(path: Path) {
-    for_each_failed_write(path, |pair, spare| overwrite(pair, spare));
+fn on_a_second_link(route: Route) {
+    for_each_failed_write(route, |pair, spare| overwrite(pair, spare));
 }
 
 #[apply(on_every_path)]
-fn on_a_second_link_once_the_first_is_lost(path: Path) {
-    for_each_failed_write(path, |pair, spare| {
+fn on_a_second_link_once_the_first_is_lost(route: Route) {
+    for_each_failed_write(route, |pair, spare| {
         pair.source.disconnect(pair.peer, Duration::ZERO).fails_with(ErrorKind::Timeout);
         overwrite(pair, spare);
     });
 }
 
 #[apply(on_every_path)]
-fn after_a_reconnect(path: Path) {
-    for_each_failed_write(path, |pair, _| {
+fn after_a_reconnect(route: Route) {
+    for_each_failed_write(route, |pair, _| {
         pair.source.disconnect(pair.peer, Duration::ZERO).fails_with(ErrorKind::Timeout);
         pair.destination.resume();
         pair.relink();
@@ -31,14 +31,14 @@ fn after_a_reconnect(path: Path) {
 }
 
 /// Calls `then` with a frozen destination that has a failed write on its way, and a spare link.
-fn for_each_failed_write(path: Path, then: fn(&mut Pair, PeerId)) {
+fn for_each_failed_write(route: Route, then: fn(&mut Pair, PeerId)) {
     let failures: [fn(&Pair); 3] = [
         |pair| time_out(pair, &layout::small()),
         |pair| time_out(pair, &layout::large()),
         cancel_in_flight,
     ];
     for fail in failures {
-        let mut pair = Pair::new(path, Op::Write);
+        let mut pair = Pair::new(route, Op::Write);
         let spare = pair.peer;
         pair.relink();
         fail(&pair);

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use parking_lot::{RwLock, RwLockReadGuard};
+use serde::{Deserialize, Serialize};
 
 use crate::ledger;
 
 /// One setting. Each is also an environment variable, read at the first call: the face's prefix,
 /// an underscore, and the name given here.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Control {
     /// `SEED=n`: seeds the delays of the streams created from now on. The default is 0.
@@ -41,7 +42,7 @@ pub enum Control {
 }
 
 /// Whether streams make progress. A long copy can be held part of the way through.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stall {
     /// They run.
     Off,

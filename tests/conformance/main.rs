@@ -11,12 +11,8 @@
 /// Makes a test for each route out of a function that takes one. A new route adds a line here.
 macro_rules! on_every_path {
     ($($test:tt)*) => {
-        on_routes! {
+        on_every_host_path! {
             $($test)*
-            pooled: Pooled,
-            cma: CrossMemory,
-            ring: Ring,
-            tcp: Tcp,
             device_ipc: DeviceIpc,
             device_ring: DeviceRing,
             device_tcp: DeviceTcp,
@@ -24,7 +20,12 @@ macro_rules! on_every_path {
     };
 }
 
-/// The same, for a test that only makes sense with device memory.
+macro_rules! on_every_host_path {
+    ($($test:tt)*) => {
+        on_routes! { $($test)* pooled: Pooled, cma: CrossMemory, ring: Ring, tcp: Tcp, }
+    };
+}
+
 macro_rules! on_every_device_path {
     ($($test:tt)*) => {
         on_routes! { $($test)* ipc: DeviceIpc, ring: DeviceRing, tcp: DeviceTcp, }

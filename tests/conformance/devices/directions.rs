@@ -51,9 +51,9 @@ fn check_doors(pair: &Pair) {
     Side::BOTH.iter().for_each(|&side| pair.node(side).close(VIEW));
 }
 
-on_routes! {
     /// The route names the host's memory, and the path that it takes as a source.
-    fn all_eight_directions_arrive(route: Route) {
+#[apply(on_every_host_path)]
+fn all_eight_directions_arrive(route: Route) {
         let (host, from_host) = (backing(route), route.path());
         let over_tcp_or = |path| if route == Route::Tcp { Path::Tcp } else { path };
         let directions = [
@@ -65,11 +65,6 @@ on_routes! {
         let nodes = [(); 2].map(|()| free_node(route));
         directions.into_iter().fold(nodes, |nodes, (ends, path)| check(route, nodes, ends, path));
     }
-    pooled: Pooled,
-    cma: CrossMemory,
-    ring: Ring,
-    tcp: Tcp,
-}
 
 #[test]
 fn a_pool_and_a_device_exchange_bytes_over_tcp() {

@@ -18,6 +18,11 @@ impl Footprint {
     const SPARE_MAPPINGS: usize = 8;
     const CYCLES: usize = 3 * Self::SPARE_MAPPINGS;
 
+    /// A device keeps a stream for each thread that has used it at once, and buffers likewise. In
+    /// the stand-in a stream is a thread, with four mappings. Any leak still adds up to more.
+    const SPARE_STREAMS: usize = 2;
+    const SPARE_BUFFERS: usize = 6;
+
     fn of(node: &Node) -> Self {
         let at = |name| format!("/proc/{}/{name}", node.pid());
         let entries = |name| fs::read_dir(at(name)).unwrap().flatten();
@@ -43,29 +48,48 @@ impl Footprint {
         self.mappings.iter().filter(|mapping| mapping.contains("/memfd:")).count()
     }
 
-    fn is_within(&self, before: &Self) -> bool {
+    fn is_within(&self, before: &Self, route: Route) -> bool {
+        let (streams, buffers) =
+            if route.is_on_device() { (Self::SPARE_STREAMS, Self::SPARE_BUFFERS) } else { (0, 0) };
+        let spare_mappings = Self::SPARE_MAPPINGS + 4 * streams + buffers;
         self.descriptors.len() <= before.descriptors.len()
-            && self.threads <= before.threads
+            && self.threads <= before.threads + streams
             && self.shared_mappings() <= before.shared_mappings()
-            && self.mappings.len() <= before.mappings.len() + Self::SPARE_MAPPINGS
+            && self.mappings.len() <= before.mappings.len() + spare_mappings
     }
 
     /// Asserts that `node` comes back to this footprint.
     #[track_caller]
-    fn assert_regained_by(&self, node: &Node) {
+    fn assert_regained_by(&self, node: &Node, route: Route) {
         let started = Instant::now();
         eventually("it is regained", || {
             let now = Self::of(node);
-            let is_regained = now.is_within(self);
+            let is_regained = now.is_within(self, route);
             assert!(is_regained || started.elapsed() < PATIENCE / 4, "{self:#?} grew to {now:#?}");
             is_regained
         });
     }
 }
 
+/// A node that has done what its device does only once, such as exporting its region.
+fn settled_node(route: Route) -> Node {
+    if !route.is_on_device() {
+        return node(route);
+    }
+    let lending = Pair::new(route, Op::Write);
+    lending.assert_works();
+    let Pair { source: settled, destination: other, .. } = lending;
+    let borrowing = Pair::of(route, Op::Read, other, settled);
+    borrowing.assert_works();
+    let Pair { source: other, destination: settled, .. } = borrowing;
+    drop(other);
+    eventually("the links are down", || settled.peers().is_empty());
+    settled
+}
+
 #[apply(on_every_path)]
 fn links_that_are_closed_or_dropped_leave_nothing(route: Route) {
-    let nodes = [node(route), node(route)];
+    let nodes = [settled_node(route), settled_node(route)];
     let before = nodes.each_ref().map(Footprint::at_rest);
     let [source, destination] = nodes;
 
@@ -83,14 +107,14 @@ fn links_that_are_closed_or_dropped_leave_nothing(route: Route) {
         pair = pair.turned();
     }
     pair.initiator().disconnect(pair.peer, PATIENCE).unwrap();
-    before[0].assert_regained_by(&pair.source);
-    before[1].assert_regained_by(&pair.destination);
+    before[0].assert_regained_by(&pair.source, route);
+    before[1].assert_regained_by(&pair.destination, route);
 }
 
 #[apply(on_every_path)]
 fn peers_that_are_killed_in_flight_leave_nothing(route: Route) {
     for doomed in Side::BOTH {
-        let mut survivor = node(route);
+        let mut survivor = settled_node(route);
         let before = Footprint::at_rest(&survivor);
         for op in [Op::Read, Op::Write].into_iter().cycle().take(Footprint::CYCLES) {
             let mut pair = match doomed {
@@ -102,7 +126,7 @@ fn peers_that_are_killed_in_flight_leave_nothing(route: Route) {
             survivor = if doomed == Side::Source { pair.destination } else { pair.source };
             eventually("the link is down", || survivor.peers().is_empty());
         }
-        before.assert_regained_by(&survivor);
+        before.assert_regained_by(&survivor, route);
     }
 }
 
@@ -117,8 +141,8 @@ fn regions_that_are_closed_leave_nothing_at_either_end(route: Route) {
             pair.remote = pair.look_up(KV);
             assert_eq!(pair.run(pair.transfer(&layout::small())).unwrap().path, pair.path);
         }
-        before[0].assert_regained_by(&pair.source);
-        before[1].assert_regained_by(&pair.destination);
+        before[0].assert_regained_by(&pair.source, route);
+        before[1].assert_regained_by(&pair.destination, route);
     }
 }
 

@@ -77,11 +77,24 @@ impl Station {
         self.run(Trip::OWNERS, &[dst], Command::fill(dst.tenant.memory().clone(), range, 0)?)
     }
 
+    /// A spare stream may have ended just as its last command succeeded, so if it refuses, a new
+    /// one is asked.
+    fn issue(&self, priority: Priority, mut command: Command) -> Result<(Arc<dyn Stream>, Sequence)> {
+        let spare = self.spare_streams(priority).lock().pop();
+        if let Some(stream) = spare {
+            match stream.submit(command, Deadline::after(SLICE)) {
+                Ok(sequence) => return Ok((stream, sequence)),
+                Err(refused) => command = refused.value,
+            }
+        }
+        let stream = self.device.create_stream(priority)?;
+        let sequence = stream.submit(command, Deadline::after(SLICE))?;
+        Ok((stream, sequence))
+    }
+
     fn run(&self, trip: Trip<'_>, ends: &[&End<'_>], command: Command) -> Result<()> {
         let latches = || ends.iter().map(|end| end.latch).chain([trip.transfer]).flatten();
-        let spare = self.spare_streams(trip.priority).lock().pop();
-        let stream = spare.map_or_else(|| self.device.create_stream(trip.priority), Ok)?;
-        let sequence = stream.submit(command, Deadline::after(SLICE))?;
+        let (stream, sequence) = self.issue(trip.priority, command)?;
 
         let slices = if trip.transfer.is_some() { u32::MAX } else { OWNERS_SLICES };
         // An owner can still use its regions once the engine has closed.

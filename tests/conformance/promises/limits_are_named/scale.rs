@@ -16,13 +16,24 @@ fn four_million_pieces_arrive(route: Route) {
 #[apply(on_every_path)]
 fn offsets_reach_the_end_of_a_terabyte(route: Route) {
     const END: u64 = 1024 * GIB;
-    let backing = if route == Route::Pooled { Backing::SparsePool } else { Backing::SparseMapping };
+    if route.is_on_device() && !has_stand_in() {
+        return;
+    }
+    let vast = || {
+        let node = bare_node(&settings(route));
+        let backing = match route {
+            Route::Pooled => Backing::SparsePool,
+            _ if route.is_on_device() => {
+                node.steer(Control::DeviceMemory(END));
+                Backing::CallersDevice { made_by: Unit::First, registered_on: Unit::First }
+            }
+            _ => Backing::SparseMapping,
+        };
+        stocked(node, backing, END)
+    };
     let places = [4 * GIB - 100, 5 * GIB, END - MIB];
     for op in [Op::Read, Op::Write] {
-        let [source, destination] = [(); 2].map(|()| bare_node(&settings(route)));
-        let (source, destination) =
-            (stocked(source, backing, END), stocked(destination, backing, END));
-        let pair = Pair::unfilled(route, op, source, destination);
+        let pair = Pair::unfilled(route, op, vast(), vast());
         places.iter().for_each(|&at| pair.source.fill_range(Sent, at..at + MIB));
         for len in [KIB, MIB] {
             let runs = [0, 1, 2].map(|at| Run { from: places[at], to: places[(at + 1) % 3], len });
@@ -31,7 +42,8 @@ fn offsets_reach_the_end_of_a_terabyte(route: Route) {
     }
 }
 
-#[apply(on_every_path)]
+/// A device is given the same chunks of a long piece as of a short one, and may not have the room.
+#[apply(on_every_host_path)]
 fn one_piece_longer_than_four_gibibytes_arrives(route: Route) {
     const LEN: u64 = 4 * GIB + MIB;
     let _turn = turn_with_memory();

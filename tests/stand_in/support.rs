@@ -157,3 +157,56 @@ pub(crate) fn read(from: Pointer, len: usize) -> Vec<u8> {
 pub(crate) fn pattern(len: usize) -> Vec<u8> {
     (0..len).map(|index| (index % 251) as u8).collect()
 }
+
+/// A loaded binary, and the image that it borrows. It is unloaded when it is dropped.
+pub(crate) struct Kernels {
+    pub(crate) module: aclrtBinHandle,
+    _image: Vec<u8>,
+}
+
+impl Kernels {
+    pub(crate) fn load(names: &[&str]) -> Self {
+        let (image, mut module) = (stand_in::KernelObject::new(names).build(), NULL);
+        ok!(aclrtBinaryLoadFromData(image.as_ptr().cast(), image.len(), ptr::null(), &mut module));
+        Self { module, _image: image }
+    }
+
+    pub(crate) fn function(&self, name: &std::ffi::CStr) -> aclrtFuncHandle {
+        let mut function = NULL;
+        ok!(aclrtBinaryGetFunction(self.module, name.as_ptr(), &mut function));
+        function
+    }
+}
+
+impl Drop for Kernels {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            ok!(aclrtBinaryUnLoad(self.module));
+        }
+    }
+}
+
+pub(crate) const LAUNCH: &str = "aclrtLaunchKernelWithHostArgs";
+
+/// Launches a kernel whose one argument is `memory`.
+pub(crate) fn launch(
+    function: aclrtFuncHandle,
+    blocks: u32,
+    stream: aclrtStream,
+    attributes: &mut [aclrtLaunchKernelAttr],
+    mut memory: Pointer,
+) -> aclError {
+    let mut config =
+        aclrtLaunchKernelCfg { attrs: attributes.as_mut_ptr(), numAttrs: attributes.len() };
+    let (arguments, none) = ((&raw mut memory).cast(), ptr::null_mut());
+    call!(aclrtLaunchKernelWithHostArgs(
+        function,
+        blocks,
+        stream,
+        &mut config,
+        arguments,
+        8,
+        none,
+        0
+    ))
+}

@@ -46,7 +46,8 @@ fn a_library_that_lacks_its_driver_blames_the_driver() {
 #[apply(on_the_stand_in!)]
 fn a_stub_driver_is_told_from_a_missing_device() {
     set(Control::Driver(false));
-    explains(ErrorKind::Unsupported, &["driver is missing", "npu-smi", "aclInit", "500000"]);
+    let words = ["driver is missing", "npu-smi", "set_env.sh", "aclInit", "500000"];
+    explains(ErrorKind::Unsupported, &words);
     set(Control::Driver(true));
     set(Control::Devices(0));
     explains(ErrorKind::NotFound, &["no device", "/dev/davinci"]);

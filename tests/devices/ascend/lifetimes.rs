@@ -1,5 +1,7 @@
 //! Opening and releasing, in any order and from any thread. The stand-in judges the order of calls.
 
+use std::sync::Mutex;
+
 use super::*;
 
 /// One of everything, with commands still in the streams.
@@ -130,4 +132,24 @@ fn a_thread_that_is_bound_to_one_device_may_use_another_while_that_closes() {
         });
         assert_eq!(rig.read(&memory), [0; 64]);
     });
+}
+
+/// A C program's static destructor does this, and may run after the runtime's own.
+#[test]
+fn what_an_exit_handler_drops_is_left_to_the_kernel() {
+    static KEPT: Mutex<Vec<Box<dyn Send>>> = Mutex::new(Vec::new());
+    extern "C" fn drop_all() {
+        KEPT.lock().unwrap().clear();
+    }
+    unsafe extern "C" {
+        safe fn atexit(handler: extern "C" fn()) -> i32;
+    }
+    let report = ASCEND.observe(
+        |_, _| (),
+        |_| {
+            assert_eq!(atexit(drop_all), 0);
+            *KEPT.lock().unwrap() = everything();
+        },
+    );
+    report.inspect(|report| assert!(report.violations.is_empty(), "{:?}", report.violations));
 }

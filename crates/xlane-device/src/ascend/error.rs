@@ -11,7 +11,9 @@ const LONGEST_MESSAGE: usize = 1000;
 /// Calls an ACL function, and gives its status as a [`Result`].
 macro_rules! call {
     ($acl:expr, $function:ident($($argument:expr),* $(,)?)) => {
-        $crate::ascend::error::check($acl, stringify!($function), $acl.$function($($argument),*))
+        $crate::ascend::exit::check().and_then(|()| {
+            $crate::ascend::error::check($acl, stringify!($function), $acl.$function($($argument),*))
+        })
     };
 }
 pub(super) use call;

@@ -8,6 +8,7 @@ mod context;
 mod copy;
 mod driver;
 mod error;
+mod exit;
 mod kernel;
 mod memory;
 mod runtime;

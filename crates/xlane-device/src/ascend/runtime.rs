@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use xlane_core::{Error, ErrorKind, Result};
 
 use super::error::{call, log, unless};
+use super::exit;
 
 const DRIVER_LIBRARY: &str = "libascend_hal.so";
 const DRIVER_CURE: &str = "install the Ascend driver (in a container, mount it and the \
@@ -29,10 +30,9 @@ impl Runtime {
         // SAFETY: null asks for the default configuration.
         let started = unsafe { call!(acl, aclInit(ptr::null())) };
         // Being the second is reported as an error, but is counted.
-        match unless(&[ACL_ERROR_REPEAT_INITIALIZE], started) {
-            Ok(_) => Ok(Self { acl }),
-            Err(error) => Err(without_driver(&error)),
-        }
+        unless(&[ACL_ERROR_REPEAT_INITIALIZE], started).map_err(not_started)?;
+        exit::watch();
+        Ok(Self { acl })
     }
 
     /// How many devices there are. None is an error.
@@ -40,7 +40,7 @@ impl Runtime {
         let mut count = 0;
         // SAFETY: `count` outlives the call.
         let counted = unsafe { call!(self.acl, aclrtGetDeviceCount(&mut count)) };
-        unless(&[ACL_ERROR_RT_NO_DEVICE], counted).map_err(|error| without_driver(&error))?;
+        unless(&[ACL_ERROR_RT_NO_DEVICE], counted).map_err(not_started)?;
         if count == 0 {
             return Err(absent("the Ascend driver shows no device"));
         }
@@ -99,9 +99,14 @@ fn library() -> Result<&'static Acl> {
 }
 
 /// With no driver installed CANN puts a stub in its place, so the library loads and then fails.
-fn without_driver(cause: &Error) -> Error {
-    let message = format_args!("the Ascend driver is missing or broken: {DRIVER_CURE} ({cause})");
-    Error::new(ErrorKind::Unsupported, message).with_driver_code(cause.driver_code().unwrap_or(0))
+/// So does one that was opened by its path, and cannot find the parts that it loads by name.
+fn not_started(cause: Error) -> Error {
+    let Some(code) = cause.driver_code() else { return cause };
+    let message = format_args!(
+        "the Ascend driver is missing or broken: {DRIVER_CURE}; if it does, source CANN's \
+         set_env.sh ({cause})"
+    );
+    Error::new(ErrorKind::Unsupported, message).with_driver_code(code)
 }
 
 fn absent(fact: &str) -> Error {

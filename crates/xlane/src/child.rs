@@ -1,9 +1,10 @@
 //! Other processes of this executable, driven by lines of JSON on their standard streams.
 
-use std::env;
 use std::io::{self, BufRead, BufReader, Write};
 use std::marker::PhantomData;
-use std::process::{self, ChildStdin, ChildStdout, Command, Stdio};
+use std::process::{self, ChildStdout, Command, Stdio};
+use std::time::Duration;
+use std::{env, thread};
 
 use anyhow::{Context, Error, Result, anyhow};
 use hixl_exec::Secret;
@@ -11,9 +12,13 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use xlane_core::Deadline;
 
 pub(crate) const SUBCOMMAND: &str = "child";
 pub(crate) const SECRET_VARIABLE: &str = "XLANE_SECRET";
+
+/// How long a child has to close its engine and its device in order, before it is killed.
+const GRACE: Duration = Duration::from_secs(5);
 
 /// A part that a child plays: it is set up once, then answers requests in order.
 pub(crate) trait Role: Sized {
@@ -49,11 +54,8 @@ impl Family {
             .stdout(Stdio::piped())
             .spawn()
             .with_context(|| format!("cannot start {label}"))?;
-        let (requests, replies) =
-            process.stdin.take().zip(process.stdout.take()).context("a child has no pipes")?;
-        let replies = BufReader::new(replies);
-        let mut child =
-            Child { label: label.to_owned(), process, requests, replies, role: PhantomData };
+        let replies = BufReader::new(process.stdout.take().context("a child has no pipes")?);
+        let mut child = Child { label: label.to_owned(), process, replies, role: PhantomData };
         child.post(setup)?;
         Ok(child)
     }
@@ -63,7 +65,6 @@ impl Family {
 pub(crate) struct Child<R> {
     label: String,
     process: process::Child,
-    requests: ChildStdin,
     replies: BufReader<ChildStdout>,
     role: PhantomData<R>,
 }
@@ -85,7 +86,8 @@ impl<R: Role> Child<R> {
 
     fn post(&mut self, message: &impl Serialize) -> Result<()> {
         let line = line_of(message)?;
-        self.requests.write_all(&line).map_err(|_| self.ended())
+        let requests = self.process.stdin.as_mut().context("a child has ended")?;
+        requests.write_all(&line).map_err(|_| self.ended())
     }
 
     fn reply<T: DeserializeOwned>(&mut self) -> Result<T> {
@@ -109,6 +111,11 @@ impl<R: Role> Child<R> {
 
 impl<R> Drop for Child<R> {
     fn drop(&mut self) {
+        drop(self.process.stdin.take());
+        let deadline = Deadline::after(GRACE);
+        while matches!(self.process.try_wait(), Ok(None)) && !deadline.has_passed() {
+            thread::sleep(Duration::from_millis(1));
+        }
         let _ = self.process.kill();
         let _ = self.process.wait();
     }

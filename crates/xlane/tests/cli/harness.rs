@@ -131,7 +131,11 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn start(file: impl AsRef<OsStr>, flags: &str) -> Self {
-        let mut process = Running::start(xlane(&format!("serve {flags}")).arg(file));
+        Self::run(xlane(&format!("serve {flags}")).arg(file))
+    }
+
+    pub(crate) fn run(serve: &mut Command) -> Self {
+        let mut process = Running::start(serve);
         let line = BufReader::new(process.0.stdout.take().unwrap()).lines().next();
         let address = line.unwrap().unwrap().strip_prefix("listening on ").unwrap().to_owned();
         Self { process, address }

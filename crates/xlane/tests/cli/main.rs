@@ -2,6 +2,7 @@
 
 mod bench;
 mod demo;
+mod devices;
 mod harness;
 mod models;
 mod pull;

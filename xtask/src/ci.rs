@@ -7,13 +7,13 @@ use xshell::cmd;
 
 use crate::prerequisite::{CLIPPY, PYTHON, RUSTFMT};
 use crate::workspace::Workspace;
-use crate::{codegen, layering, suites, venv};
+use crate::{backends, codegen, layering, suites, venv};
 
 const PYTHON_LINTERS: [&str; 3] = ["ruff==0.17.8", "mypy==2.5.0", venv::NUMPY];
 
 type Step = fn(&Workspace) -> Result<()>;
 
-const STEPS: [(&str, Step); 12] = [
+const STEPS: [(&str, Step); 13] = [
     ("rustfmt", rustfmt),
     ("layering", layering::check),
     ("codegen", codegen::check),
@@ -23,9 +23,10 @@ const STEPS: [(&str, Step); 12] = [
     ("build", |workspace| suites::build(workspace).map(drop)),
     ("unit tests", suites::unit),
     ("doc tests", suites::doc),
-    ("integration", |workspace| suites::integration(workspace, &[])),
+    ("integration", backends::record),
     ("benches", suites::benches),
     ("examples", suites::examples),
+    ("back ends", backends::report),
 ];
 
 pub(crate) fn run(workspace: &Workspace) -> Result<()> {

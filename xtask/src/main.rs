@@ -1,5 +1,6 @@
 //! The project's automation, run as `cargo xtask <task>`.
 
+mod backends;
 mod ci;
 mod codegen;
 mod compare;

@@ -1,5 +1,6 @@
 //! What a test runs on, and the process that it runs in.
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::{self, Command};
@@ -11,6 +12,8 @@ use xlane_tests::stand_in::{Face, Report, Session};
 use super::*;
 
 const HARDWARE_VARIABLE: &str = "XLANE_TEST_DEVICE";
+/// Names the file from which `cargo xtask ci` learns what ran.
+const RECORD_VARIABLE: &str = "XLANE_TEST_RECORD";
 /// Tells a process that a test started what to be, and on which device.
 const ROLE_VARIABLE: &str = "XLANE_TEST_ROLE";
 /// Longer than any test takes, so that only a hang meets it.
@@ -78,8 +81,21 @@ impl Target {
         let report = session.map(|session| session.report());
         let seen = report.as_ref().map(|report| (&report.violations, &report.live));
         assert!(status.success() && out.contains(" 1 passed"), "{status}\n{err}\n{seen:#?}");
-        err.lines().filter(|line| line.starts_with("SKIPPED")).for_each(tell);
+        let skips = Vec::from_iter(err.lines().filter(|line| line.starts_with("SKIPPED")));
+        skips.iter().copied().for_each(tell);
+        self.record(id, skips.first().and_then(|line| Some(line.split_once(": ")?.1)));
         report
+    }
+
+    /// Notes that a test passed on `id`, or why some of it was skipped.
+    fn record(&self, id: DeviceId, skipped: Option<&str>) {
+        let Some(path) = env::var_os(RECORD_VARIABLE) else { return };
+        let target = match self {
+            Self::StandIn(backend, _) => format!("{backend} stand-in"),
+            Self::Host | Self::Hardware => id.to_string(),
+        };
+        let line = skipped.map_or(format!("{target}\n"), |why| format!("{target}\t{why}\n"));
+        File::options().append(true).open(path).unwrap().write_all(line.as_bytes()).unwrap();
     }
 
     /// The device, or why there is none.

@@ -3,7 +3,8 @@
 //! The first transfer that could use an import asks for it, and is parked until the answer. It
 //! then stays until the owner [recalls](super::loans) it or the link goes down.
 
-use std::sync::{Arc, OnceLock};
+use std::mem;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -21,11 +22,16 @@ use crate::wire::{Borrow, Frame, LinkId};
 pub(super) struct Imports(Mutex<FxHashMap<Key, Vec<Arc<Import>>>>);
 
 pub(crate) struct Import {
-    opened: OnceLock<Result<Arc<Opened>>>,
-    parked: Mutex<Vec<DirectJob>>,
+    stage: Mutex<Stage>,
     pledge: Arc<Pledge>,
     station: Arc<Station>,
     link: LinkId,
+}
+
+enum Stage {
+    Asked { parked: Vec<DirectJob> },
+    Open(Arc<Opened>),
+    Failed(Error),
 }
 
 /// While this lives, the owner does not free the memory.
@@ -50,41 +56,51 @@ impl Tenant for Opened {
 impl Import {
     /// Has the station copy `work`, once the import has been opened or has failed.
     pub(crate) fn submit(&self, work: DirectJob) {
-        let mut parked = self.parked.lock();
-        if self.opened.get().is_none() {
+        if let Stage::Asked { parked } = &mut *self.stage.lock() {
             return parked.push(work);
         }
-        drop(parked);
         self.station.submit(Some(self.link), work);
     }
 
     /// The memory, for work that was [submitted](Self::submit).
     pub(crate) fn opened(&self) -> Result<Arc<dyn Tenant>> {
-        Ok(self.opened.wait().clone()?)
+        match &*self.stage.lock() {
+            Stage::Asked { .. } => unreachable!("work is parked until the answer"),
+            Stage::Open(opened) => Ok(opened.clone()),
+            Stage::Failed(why) => Err(why.clone()),
+        }
     }
 
     fn has_failed(&self) -> bool {
-        self.opened.get().is_some_and(Result::is_err)
+        matches!(*self.stage.lock(), Stage::Failed(_))
     }
 
     fn open(&self, export: Result<Vec<u8>>) {
         let memory = export.and_then(|export| self.station.device.import(&export));
         let opened = memory.map(|memory| Arc::new(Opened { memory, _pledge: self.pledge.clone() }));
         let opened = opened.map_err(|why| why.context("cannot import the peer's device memory"));
-        self.settle(opened.inspect_err(|why| tracing::warn!("{why}")));
+        let opened = opened.inspect_err(|why| tracing::warn!("{why}"));
+        let mut unused = opened.map_or_else(Stage::Failed, Stage::Open);
+        // It may have been closed meanwhile.
+        if let stage @ Stage::Asked { .. } = &mut *self.stage.lock() {
+            mem::swap(stage, &mut unused);
+        }
+        self.leave(unused);
     }
 
-    /// The first call decides.
-    fn settle(&self, opened: Result<Arc<Opened>>) {
-        let _ = self.opened.set(opened);
-        let parked = std::mem::take(&mut *self.parked.lock());
-        parked.into_iter().for_each(|work| self.submit(work));
-    }
-
-    /// Closing can wait for the device, so it is left to a shuttle.
     fn close(self: Arc<Self>) {
-        self.settle(Err(Error::new(ErrorKind::Revoked, "the source region was closed")));
-        self.station.clone().errand(Priority::Urgent, move || drop(self));
+        let closed = Stage::Failed(Error::new(ErrorKind::Revoked, "the source region was closed"));
+        let last = mem::replace(&mut *self.stage.lock(), closed);
+        self.leave(last);
+    }
+
+    fn leave(&self, stage: Stage) {
+        match stage {
+            Stage::Asked { parked } => parked.into_iter().for_each(|work| self.submit(work)),
+            // Closing can wait for the device, so it is left to a shuttle that holds no lock.
+            Stage::Open(opened) => self.station.errand(Priority::Urgent, move || drop(opened)),
+            Stage::Failed(_) => {}
+        }
     }
 }
 
@@ -108,8 +124,7 @@ impl Link {
         let word = self.core.registry.words.issue().ok()?;
         let request = Borrow { region, pledge: word.key, backend, importer };
         let import = Arc::new(Import {
-            opened: OnceLock::new(),
-            parked: Mutex::default(),
+            stage: Mutex::new(Stage::Asked { parked: Vec::new() }),
             pledge: Arc::new(Pledge { word, _neighbour: self.neighbour()? }),
             station: station.clone(),
             link: self.id,
@@ -134,7 +149,7 @@ impl Link {
     }
 
     pub(super) fn end_imports(&self) {
-        let all = std::mem::take(&mut *self.imports.0.lock());
+        let all = mem::take(&mut *self.imports.0.lock());
         all.into_values().flatten().for_each(Import::close);
     }
 }

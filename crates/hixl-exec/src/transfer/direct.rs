@@ -162,7 +162,7 @@ impl Direct {
                 let tenant = match import.opened() {
                     Ok(tenant) => tenant,
                     Err(why) if *is_required => return grants.check().and(Err(why)),
-                    Err(_) => return Ok(false),
+                    Err(_) => return grants.check().map(|()| false),
                 };
                 span(*offset, *size, tenant.memory().size())?;
                 let src = End { tenant, start: *offset, latch: None };

@@ -51,20 +51,20 @@ fn check_doors(pair: &Pair) {
     Side::BOTH.iter().for_each(|&side| pair.node(side).close(VIEW));
 }
 
-    /// The route names the host's memory, and the path that it takes as a source.
+/// The route names the host's memory, and the path that it takes as a source.
 #[apply(on_every_host_path)]
 fn all_eight_directions_arrive(route: Route) {
-        let (host, from_host) = (backing(route), route.path());
-        let over_tcp_or = |path| if route == Route::Tcp { Path::Tcp } else { path };
-        let directions = [
-            ([host, host], from_host),
-            ([host, FIRST], from_host),
-            ([FIRST, host], over_tcp_or(Path::Ring)),
-            ([FIRST, FIRST], over_tcp_or(Path::Ipc)),
-        ];
-        let nodes = [(); 2].map(|()| free_node(route));
-        directions.into_iter().fold(nodes, |nodes, (ends, path)| check(route, nodes, ends, path));
-    }
+    let (host, from_host) = (backing(route), route.path());
+    let over_tcp_or = |path| if route == Route::Tcp { Path::Tcp } else { path };
+    let directions = [
+        ([host, host], from_host),
+        ([host, FIRST], from_host),
+        ([FIRST, host], over_tcp_or(Path::Ring)),
+        ([FIRST, FIRST], over_tcp_or(Path::Ipc)),
+    ];
+    let nodes = [(); 2].map(|()| free_node(route));
+    directions.into_iter().fold(nodes, |nodes, (ends, path)| check(route, nodes, ends, path));
+}
 
 #[test]
 fn a_pool_and_a_device_exchange_bytes_over_tcp() {

@@ -79,7 +79,11 @@ impl Station {
 
     /// A spare stream may have ended just as its last command succeeded, so if it refuses, a new
     /// one is asked.
-    fn issue(&self, priority: Priority, mut command: Command) -> Result<(Arc<dyn Stream>, Sequence)> {
+    fn issue(
+        &self,
+        priority: Priority,
+        mut command: Command,
+    ) -> Result<(Arc<dyn Stream>, Sequence)> {
         let spare = self.spare_streams(priority).lock().pop();
         if let Some(stream) = spare {
             match stream.submit(command, Deadline::after(SLICE)) {

@@ -8,15 +8,10 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::*;
 
-/// Where cargo built the node or, for a suite that has been carried to another machine,
-/// `XLANE_TEST_NODE`, and failing that the suite's own folder.
+/// Beside the suite if `cargo xtask gpu-test` has packed the two, and else where Cargo built it.
 fn node_program() -> PathBuf {
-    let built = PathBuf::from(env!("CARGO_BIN_EXE_xlane-test-node"));
-    if built.exists() {
-        return built;
-    }
-    let sibling = || env::current_exe().unwrap().with_file_name("xlane-test-node");
-    env::var_os("XLANE_TEST_NODE").map_or_else(sibling, PathBuf::from)
+    let packed = env::current_exe().unwrap().with_file_name("xlane-test-node");
+    if packed.exists() { packed } else { env!("CARGO_BIN_EXE_xlane-test-node").into() }
 }
 
 /// The command for a node, run through `wrapper` if that has any words. It cannot reach the

@@ -160,6 +160,9 @@ impl Peer {
 
     /// Ends once the link has closed, for whatever reason; [`check`](Self::check) then gives that.
     /// It does not keep the link open, and dropping it does not close it.
+    ///
+    /// A device may still be finishing a chunk then. Before reusing memory, wait for the transfer,
+    /// revoke the grant, or [`disconnect`](Self::disconnect).
     pub fn closed(&self) -> Pending<()> {
         self.link.mourn(Outcome::new(), TimeLimit::start(Duration::MAX))
     }

@@ -147,6 +147,23 @@ fn a_write_that_is_given_up_puts_a_hung_targets_region_out_of_use(route: Route) 
     pair.assert_works();
 }
 
+/// Only by waiting for the hung device can the disconnect have found it stuck.
+#[test]
+fn a_disconnect_waits_for_the_device_even_when_the_link_is_already_lost() {
+    if !has_stand_in() {
+        return;
+    }
+    let pair = Pair::new(Route::DeviceTcp, Op::Write);
+    start_into_stall(&pair, Side::Destination, Stall::Hung, pair.transfer(&layout::large()));
+    let (target, writer) = (&pair.destination, pair.destination.peers()[0]);
+    pair.source.disconnect(pair.peer, PATIENCE).unwrap();
+    eventually("the link is down", || target.check(writer).is_err());
+
+    target.disconnect(writer, PATIENCE).unwrap();
+    release(target);
+    target.try_close(KV).fails_with(ErrorKind::Stuck);
+}
+
 /// A device may run its streams in any order, so the later write must not reach it yet.
 #[apply(on_every_device_path)]
 fn a_later_write_waits_for_the_device_to_let_go_of_a_failed_one(route: Route) {

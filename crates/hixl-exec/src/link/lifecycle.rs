@@ -14,7 +14,7 @@ use xlane_core::{Deadline, Error, ErrorKind, Result};
 
 use super::lane::Lane;
 use super::pipe::{Pipe, peer_gone};
-use super::{Link, Neighbour, Request};
+use super::{Link, Neighbour};
 use crate::Transport;
 use crate::engine::{Core, SHORTEST_PEER_TIMEOUT, engine_closed};
 use crate::memory::{Key, Word};
@@ -178,8 +178,9 @@ pub(crate) struct Keeper(Arc<Link>);
 
 impl Drop for Keeper {
     fn drop(&mut self) {
+        // This may be the control thread, which must not wait for a device.
         if self.0.check().is_ok() {
-            self.0.hang_up(hung_up(), TimeLimit::start(LINGER)).detach();
+            self.0.say_goodbye(hung_up(), TimeLimit::start(LINGER)).detach();
         }
     }
 }
@@ -214,9 +215,16 @@ impl Link {
         self.life.keeper.get()?.upgrade()
     }
 
-    /// Takes the link down now, and releases it once the peer has had the frames already sent.
+    /// Says goodbye once every request has let go of its memory, even if the link was already lost.
     pub(crate) fn hang_up(self: &Arc<Self>, why: Error, limit: TimeLimit) -> Pending<()> {
-        self.take_down(why, Request::stop);
+        let why = self.mark_down(why);
+        self.requests().iter().for_each(|request| request.stop(why.clone()));
+        self.say_goodbye(why.clone(), limit)
+    }
+
+    /// Takes the link down now, and releases it once the peer has had the frames already sent.
+    fn say_goodbye(self: &Arc<Self>, why: Error, limit: TimeLimit) -> Pending<()> {
+        self.take_down(why);
         self.send(&Frame::Goodbye);
         let link = self.clone();
         let outcome = Outcome::observed(move |result| {
@@ -238,7 +246,7 @@ impl Link {
 
     /// Takes the link down and releases it.
     pub(crate) fn abandon(&self, why: Error) {
-        self.take_down(why, Request::stop_soon);
+        self.take_down(why);
         self.release();
     }
 
@@ -252,16 +260,22 @@ impl Link {
             .get_or_insert_with(|| timers.at(Deadline::after(LAST_WORDS), abandon));
     }
 
-    /// Returns, to every caller, only once every request on the link has been through `stop`.
-    fn take_down(&self, why: Error, stop: fn(&Request, Error)) {
+    /// Lets no new request start. Gives the first reason that the link had to go down.
+    fn mark_down(&self, why: Error) -> &Error {
+        let why = self.life.down.get_or_init(|| Error::new(ErrorKind::Disconnected, why));
+        self.life.word.revoke();
+        self.wake_senders();
+        why
+    }
+
+    /// Returns, to every caller, only once every request on the link has been told to stop. One
+    /// that a device is still working on stays listed until it has ended.
+    fn take_down(&self, why: Error) {
         let quiesce = || {
+            let why = self.mark_down(why);
             tracing::debug!(peer = %self.peer.address, "link is down: {why}");
-            let why = self.life.down.get_or_init(|| Error::new(ErrorKind::Disconnected, why));
-            self.life.word.revoke();
-            self.wake_senders();
             self.end_admission();
-            let requests = std::mem::take(&mut *self.requests.lock());
-            requests.values().for_each(|request| stop(request, why.clone()));
+            self.requests().iter().for_each(|request| request.stop_soon(why.clone()));
             for feeds in [&self.urgent_feeds, &self.bulk_feeds] {
                 let _dropped_after_unlocking = std::mem::take(&mut *feeds.lock());
             }

@@ -143,6 +143,10 @@ impl Link {
         self.requests.lock().get(&id).cloned()
     }
 
+    fn requests(&self) -> Vec<Request> {
+        self.requests.lock().values().cloned().collect()
+    }
+
     /// Has the lanes send the bytes of `job`.
     pub(crate) fn feed(&self, job: Arc<Job>) {
         self.feeds(job.priority).lock().push(job);

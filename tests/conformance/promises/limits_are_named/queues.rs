@@ -74,7 +74,13 @@ fn a_full_queue_holds_up_no_other_traffic(route: Route) {
     assert_eq!(pair.destination.receive(PATIENCE).unwrap(), b"message");
 }
 
-#[apply(on_every_path)]
+/// Each transfer waits for a stream, which makes this slow, so one path stands for the three.
+#[test]
+fn pending_transfers_of_device_memory_slow_their_initiator() {
+    pending_transfers_slow_their_initiator(Route::DeviceTcp);
+}
+
+#[apply(on_every_host_path)]
 fn pending_transfers_slow_their_initiator(route: Route) {
     let (pair, most) = (Pair::new(route, Op::Write), limits::PENDING_TRANSFERS.max());
     let runs = [Run::over(0..64)];

@@ -84,7 +84,8 @@ impl PhaseStats {
         self.count += 1;
         self.errors += u64::from(bytes.is_none());
         self.bytes = self.bytes.saturating_add(bytes.unwrap_or(0));
-        let times = self.times.get_or_insert_with(|| Histogram::new(DIGITS).expect("a valid precision"));
+        let times =
+            self.times.get_or_insert_with(|| Histogram::new(DIGITS).expect("a valid precision"));
         let micros = took.as_micros().try_into().unwrap_or(u64::MAX);
         if times.record(micros).is_err() {
             times.saturating_record(micros);

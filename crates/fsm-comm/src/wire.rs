@@ -92,7 +92,10 @@ pub(crate) struct Request {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Target {
     /// The message's blocks: of a paged cache, or else one batch index.
-    Cache { id: CacheId, paged: bool },
+    Cache {
+        id: CacheId,
+        paged: bool,
+    },
     Key(Key),
     Ranges(Vec<RegionRange>),
 }
@@ -167,7 +170,8 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Message, Damaged> {
 
 fn decode_parts(bytes: &[u8]) -> Result<(Body, Arc<[u32]>)> {
     let short = |part: &str| {
-        Fault::ShortRequest.error(format_args!("a message of {} bytes ends in its {part}", bytes.len()))
+        Fault::ShortRequest
+            .error(format_args!("a message of {} bytes ends in its {part}", bytes.len()))
     };
     let (header, rest) = Header::ref_from_prefix(bytes).map_err(|_| short("header"))?;
     if header.version != VERSION {

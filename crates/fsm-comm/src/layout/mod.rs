@@ -91,7 +91,12 @@ impl Layout {
         for (index, place) in self.places.iter().enumerate() {
             let footprint = place.footprint(&self.spec, index % per_layer);
             let strides = place.strides;
-            ensure!(footprint.is_nested(), Duplicate, "{} overlaps itself: {strides:?}", self.name(index));
+            ensure!(
+                footprint.is_nested(),
+                Duplicate,
+                "{} overlaps itself: {strides:?}",
+                self.name(index)
+            );
             footprints.push((place.region, footprint, index));
         }
         footprints.sort_by_key(|(region, footprint, _)| (*region, footprint.start()));

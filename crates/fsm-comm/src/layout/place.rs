@@ -49,8 +49,9 @@ impl Place {
             (self.strides.head, spec.heads(tensor).len() as u32),
         ];
         let axes = axes.into_iter().filter(|&(_, count)| count > 1);
-        let mut axes: ArrayVec<Axis, 3> =
-            axes.map(|(stride, count)| Axis { stride: stride.into(), count: count.into() }).collect();
+        let mut axes: ArrayVec<Axis, 3> = axes
+            .map(|(stride, count)| Axis { stride: stride.into(), count: count.into() })
+            .collect();
         axes.sort_unstable_by_key(|axis| -axis.stride);
         Footprint { start: self.offset.into(), axes, row: spec.tensors[tensor].row_bytes().into() }
     }
@@ -101,7 +102,8 @@ impl Footprint {
             return true;
         }
         let stride = |footprint: &Self| footprint.axes.first().map_or(0, |axis| axis.stride);
-        let (wide, narrow) = if stride(self) >= stride(other) { (self, other) } else { (other, self) };
+        let (wide, narrow) =
+            if stride(self) >= stride(other) { (self, other) } else { (other, self) };
         let Some(&Axis { stride: step, count }) = wide.axes.first() else { return false };
         let (narrow, narrow_count) = match narrow.axes.first() {
             Some(axis) if axis.stride == step => (narrow.inner(0), axis.count),

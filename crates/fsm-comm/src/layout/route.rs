@@ -135,8 +135,11 @@ impl Pair<'_> {
         let heads_adjoin = |len| self.heads == 1 || (from.head == len && to.head == len);
         let tokens_adjoin = |len| from.token == len && to.token == len;
         // First join a token's heads where they adjoin at both ends, and then tokens likewise.
-        let (heads, len) =
-            if heads_adjoin(self.row) { (1, self.row * self.heads) } else { (self.heads, self.row) };
+        let (heads, len) = if heads_adjoin(self.row) {
+            (1, self.row * self.heads)
+        } else {
+            (self.heads, self.row)
+        };
         let longest_run = if tokens_adjoin(len) { u64::MAX } else { BATCH_PIECES as u64 / heads };
 
         let mut next = tokens.start;

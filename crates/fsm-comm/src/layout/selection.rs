@@ -56,7 +56,8 @@ impl Selection {
             layers: 0..spec.layers,
             layers_stated: false,
         };
-        let span = Span { extent: whole, places: layout.places.clone(), blocks: self.blocks.clone() };
+        let span =
+            Span { extent: whole, places: layout.places.clone(), blocks: self.blocks.clone() };
         match *self.blocks {
             [slot] if !self.paged => span.narrow(&self.window, format_args!("slot {slot}")),
             _ => span.narrow(&self.window, format_args!("{} blocks", self.blocks.len())),
@@ -90,12 +91,20 @@ pub(super) fn check_blocks(spec: &CacheSpec, blocks: &[u32]) -> Result<()> {
     if spec.paged {
         ensure!(highest < count, Block, "block {highest} is not among the cache's {count} blocks");
     } else {
-        ensure!(highest < count, BatchIndex, "batch index {highest} is not among the cache's {count} slots");
+        ensure!(
+            highest < count,
+            BatchIndex,
+            "batch index {highest} is not among the cache's {count} slots"
+        );
     }
     Ok(())
 }
 
-pub(super) fn check_tokens(tokens: &Range<u64>, within: &Range<u64>, name: impl Display) -> Result<()> {
+pub(super) fn check_tokens(
+    tokens: &Range<u64>,
+    within: &Range<u64>,
+    name: impl Display,
+) -> Result<()> {
     ensure!(
         within.start <= tokens.start && tokens.start <= tokens.end && tokens.end <= within.end,
         Size,

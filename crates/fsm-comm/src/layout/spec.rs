@@ -154,7 +154,8 @@ impl CacheSpec {
     pub fn destinations(&self, ranks: u32) -> Result<Vec<u32>> {
         self.check_group(ranks)?;
         let Shard { rank: ours, ranks: our_ranks } = self.shard;
-        let reads_us = |&rank: &u32| self.sources_of(Shard { rank, ranks }, our_ranks).contains(&ours);
+        let reads_us =
+            |&rank: &u32| self.sources_of(Shard { rank, ranks }, our_ranks).contains(&ours);
         Ok((0..ranks).filter(reads_us).collect())
     }
 

@@ -36,7 +36,15 @@ impl<M: Clone> Machine<M> {
         Ok(call)
     }
 
-    pub(super) fn put(&mut self, call: CallId, link: LinkId, peer: ClusterId, ask: Ask, purpose: Purpose, deadline: Instant) {
+    pub(super) fn put(
+        &mut self,
+        call: CallId,
+        link: LinkId,
+        peer: ClusterId,
+        ask: Ask,
+        purpose: Purpose,
+        deadline: Instant,
+    ) {
         self.asks.insert(call, Asked { link, peer, purpose, began: self.now, deadline });
         self.timers.set(Timer::Ask(call), deadline);
         self.send(link, Exchange::Ours(call.0), &Body::Ask(ask), &[]);

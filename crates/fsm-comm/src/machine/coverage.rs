@@ -20,24 +20,32 @@ pub(super) struct Coverage {
     /// For each layer, its patches in the order of their tokens; `None` once it is whole.
     layers: Vec<Option<Vec<Patch>>>,
     layers_left: usize,
+    /// A push has failed, and may have left anything where others had filled.
+    spoilt: bool,
 }
 
 impl Coverage {
     pub(super) fn new(extent: &Extent) -> Self {
         let Extent { spec, tokens, layers, .. } = extent;
         // With no count of tokens given, the data may end anywhere in the last block.
-        let slack = if extent.basis == Basis::Blocks { u64::from(spec.block_tokens) - 1 } else { 0 };
+        let slack =
+            if extent.basis == Basis::Blocks { u64::from(spec.block_tokens) - 1 } else { 0 };
         Self {
             spec: spec.clone(),
             needed: tokens.start..tokens.end.saturating_sub(slack),
             first_layer: layers.start,
             layers: vec![Some(Vec::new()); layers.len()],
             layers_left: layers.len(),
+            spoilt: false,
         }
     }
 
     pub(super) fn is_whole(&self) -> bool {
-        self.layers_left == 0
+        self.layers_left == 0 && !self.spoilt
+    }
+
+    pub(super) fn spoil(&mut self) {
+        self.spoilt = true;
     }
 
     /// Notes what has arrived in a `layer`, and returns whether that has made it whole.
@@ -49,7 +57,8 @@ impl Coverage {
 
         let is_whole = self.spec.tensors.iter().all(|tensor| {
             self.spec.shard.heads(tensor.heads).all(|head| {
-                let of_head = patches.iter().filter(|patch| patch.source.heads(tensor.heads).contains(&head));
+                let of_head =
+                    patches.iter().filter(|patch| patch.source.heads(tensor.heads).contains(&head));
                 let reach = of_head.fold(self.needed.start, |reach, Patch { tokens, .. }| {
                     if tokens.start <= reach { reach.max(tokens.end) } else { reach }
                 });

@@ -33,14 +33,20 @@ impl<M: Clone> Machine<M> {
         let (peer, timeout) = (open.about.peer, open.terms.timeout);
         let cause = match open.state {
             State::Checked => "it was not answered".into(),
-            State::Moving(_) if open.layers_left > 0 => format!("{} layers were left", open.layers_left),
+            State::Moving(_) if open.layers_left > 0 => {
+                format!("{} layers were left", open.layers_left)
+            }
             _ => format!("{peer} had not finished"),
         };
         let message = format_args!("a request with {peer} timed out after {timeout:?}: {cause}");
         self.abort(id, Error::new(ErrorKind::Timeout, message));
     }
 
-    pub(super) fn ended_by_peer(&mut self, id: RequestId, outcome: Result<Option<Path>>) -> Result<()> {
+    pub(super) fn ended_by_peer(
+        &mut self,
+        id: RequestId,
+        outcome: Result<Option<Path>>,
+    ) -> Result<()> {
         let Some(open) = self.live_request(id) else { return Ok(()) };
         if let Ok(path) = outcome {
             // Only the destination can say that all has arrived.
@@ -57,7 +63,8 @@ impl<M: Clone> Machine<M> {
         let open = self.request(id);
         let was_answered = !matches!(open.state, State::Checked);
         let moving_since = if let State::Moving(since) = open.state { Some(since) } else { None };
-        let (peer, is_failing) = (open.about.peer, outcome.is_err() && was_answered && open.is_incoming_push());
+        let (peer, is_failing) =
+            (open.about.peer, outcome.is_err() && was_answered && open.is_incoming_push());
         open.state = State::Stopping(Ending { outcome, was_answered, moving_since, owes_end });
         self.peer(peer).inflow.failing += usize::from(is_failing);
         self.timers.cancel(Timer::Request(id));
@@ -79,7 +86,12 @@ impl<M: Clone> Machine<M> {
         }
         let outcome = stuck.map_or(ending.outcome, Err);
         if ending.owes_end {
-            self.send(open.link, open.exchange, &Body::End(outcome.clone().map(|()| open.path)), &[]);
+            self.send(
+                open.link,
+                open.exchange,
+                &Body::End(outcome.clone().map(|()| open.path)),
+                &[],
+            );
         }
         if let Some(link) = self.links.get_mut(&open.link) {
             link.requests.remove(&open.exchange);

@@ -80,7 +80,12 @@ impl<M: Clone> Machine<M> {
         let ready = open.layers.is_empty();
         open.state = State::Moving(now);
         open.layers_left = if ready { 0 } else { layers.len() as u32 };
-        self.send(link, exchange, &Body::Source(Source { extent, places, tickets, ready }), &blocks);
+        self.send(
+            link,
+            exchange,
+            &Body::Source(Source { extent, places, tickets, ready }),
+            &blocks,
+        );
         if !ready {
             for layer in layers {
                 if self.request(id).layers[layer as usize] {
@@ -120,7 +125,8 @@ impl<M: Clone> Machine<M> {
 
     fn announce_layer(&mut self, id: RequestId, layer: u32) {
         let open = self.request(id);
-        let (link, exchange, index) = (open.link, open.exchange, layer - open.fit().source_layers.start);
+        let (link, exchange, index) =
+            (open.link, open.exchange, layer - open.fit().source_layers.start);
         open.layers_left -= 1;
         self.send(link, exchange, &Body::Ready(index..index + 1), &[]);
     }
@@ -137,7 +143,8 @@ impl<M: Clone> Machine<M> {
     pub(super) fn accept_waiting_pushes(&mut self, peer: ClusterId) {
         while let Some(&id) = self.peer(peer).inflow.waiting.front() {
             if let Some(open) = self.live_request(id) {
-                let (link, exchange, extent) = (open.link, open.exchange, open.side.span.extent.clone());
+                let (link, exchange, extent) =
+                    (open.link, open.exchange, open.side.span.extent.clone());
                 let inflow = &mut self.peer(peer).inflow;
                 if !inflow.admits(link) {
                     return;
@@ -151,7 +158,12 @@ impl<M: Clone> Machine<M> {
     }
 
     /// The source has said where the data lies.
-    pub(super) fn sourced(&mut self, id: RequestId, source: Source, blocks: Arc<[u32]>) -> Result<()> {
+    pub(super) fn sourced(
+        &mut self,
+        id: RequestId,
+        source: Source,
+        blocks: Arc<[u32]>,
+    ) -> Result<()> {
         let now = self.now;
         let open = self.request(id);
         let is_pull = match (open.about.operation, &open.state) {
@@ -164,14 +176,23 @@ impl<M: Clone> Machine<M> {
         span.check(tickets.len())?;
         let fit = Fit::new(&span.extent, &open.side.span.extent, open.terms.reshard)?;
         if open.fit.as_ref().is_some_and(|accepted| *accepted != fit) {
-            return Err(Error::new(ErrorKind::Protocol, "the source is not the one that was accepted"));
+            return Err(Error::new(
+                ErrorKind::Protocol,
+                "the source is not the one that was accepted",
+            ));
         }
 
         let count = fit.layer_count();
         (open.layers, open.layers_left) = (vec![false; count as usize], count);
         (open.fit, open.source) = (Some(fit), Some(span));
         let (link, memory) = (open.link, open.side.memory.clone());
-        let opening = Opening { link, tickets, memory, deadline: open.deadline, priority: open.terms.priority };
+        let opening = Opening {
+            link,
+            tickets,
+            memory,
+            deadline: open.deadline,
+            priority: open.terms.priority,
+        };
         if is_pull {
             self.answered(id);
         }
@@ -186,7 +207,8 @@ impl<M: Clone> Machine<M> {
         let (Some(source), Some(fit)) = (&open.source, &open.fit) else {
             return Err(out_of_turn("layers"));
         };
-        let claimed = open.layers.get_mut(layers.start as usize..layers.end as usize).unwrap_or_default();
+        let claimed =
+            open.layers.get_mut(layers.start as usize..layers.end as usize).unwrap_or_default();
         ensure!(
             !claimed.is_empty() && !claimed.contains(&true),
             Layer,
@@ -197,7 +219,8 @@ impl<M: Clone> Machine<M> {
         let step = if open.terms.by_layer { 1 } else { layers.len() as u32 };
         for first in layers.step_by(step as usize) {
             let layers = first..first + step;
-            let route = Route::new(source.clone(), open.side.span.clone(), fit.clone(), layers.clone());
+            let route =
+                Route::new(source.clone(), open.side.span.clone(), fit.clone(), layers.clone());
             self.actions.push_back(Action::Fetch(id, layers, Box::new(route)));
         }
         Ok(())

@@ -23,7 +23,9 @@ impl<M: Clone> Machine<M> {
         let is_theirs = matches!(exchange, Exchange::Theirs(_));
         let Some(request) = self.request_of(link, exchange) else {
             return match body {
-                Body::Request(request) if is_theirs => self.serve(link, peer, exchange, request, blocks),
+                Body::Request(request) if is_theirs => {
+                    self.serve(link, peer, exchange, request, blocks)
+                }
                 Body::Ask(ask) if is_theirs => self.asked(link, peer, exchange, ask),
                 Body::Role(role) => self.peer(peer).card.role = role,
                 // The other end has turned away a link that this end had already taken.
@@ -49,14 +51,20 @@ impl<M: Clone> Machine<M> {
         }
     }
 
-    fn damaged(&mut self, link: LinkId, peer: ClusterId, Damaged { exchange, error, is_end }: Damaged) {
+    fn damaged(
+        &mut self,
+        link: LinkId,
+        peer: ClusterId,
+        Damaged { exchange, error, is_end }: Damaged,
+    ) {
         match self.request_of(link, exchange) {
             Some(request) => self.abort(request, error),
             None if is_end => self.ask_answered(link, exchange, Err(error)),
             None => {
                 self.record(peer, Phase::Answer, self.now, None);
                 // Never as the link's own exchange, which would end it.
-                let exchange = if exchange == Exchange::LINK { Exchange::Theirs(0) } else { exchange };
+                let exchange =
+                    if exchange == Exchange::LINK { Exchange::Theirs(0) } else { exchange };
                 self.answer(link, exchange, Err(error.context(self.card.id)));
             }
         }

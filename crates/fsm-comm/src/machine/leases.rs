@@ -62,8 +62,12 @@ impl<M: Clone> Leases<M> {
         let id = self.find(key)?;
         let lease = &self.by_id[&id];
         match lease.progress {
-            Progress::Offer { .. } => ensure!(!incoming, Direction, "{key} is offered, not reserved"),
-            Progress::Reservation(_) => ensure!(incoming, Direction, "{key} is reserved, not offered"),
+            Progress::Offer { .. } => {
+                ensure!(!incoming, Direction, "{key} is offered, not reserved")
+            }
+            Progress::Reservation(_) => {
+                ensure!(incoming, Direction, "{key} is reserved, not offered")
+            }
         }
         Ok((id, Side { hold: None, ..lease.side.clone() }))
     }
@@ -80,7 +84,9 @@ impl<M: Clone> Leases<M> {
                 Some(end) => end.fate(),
             },
             (None, Some(&(_, fate))) => fate,
-            (None, None) => return Err(Fault::UnknownKey.error(format_args!("there is no lease on {key}"))),
+            (None, None) => {
+                return Err(Fault::UnknownKey.error(format_args!("there is no lease on {key}")));
+            }
         };
         Err(ended(key, fate))
     }
@@ -110,19 +116,31 @@ impl<M: Clone> Leases<M> {
 }
 
 impl<M: Clone> Machine<M> {
-    pub(crate) fn lease(&mut self, key: Key, store: StoreId, selection: &Selection, kind: LeaseKind, duration: Duration) -> Result<LeaseId> {
+    pub(crate) fn lease(
+        &mut self,
+        key: Key,
+        store: StoreId,
+        selection: &Selection,
+        kind: LeaseKind,
+        duration: Duration,
+    ) -> Result<LeaseId> {
         self.check_room()?;
         key.check()?;
         LEASES.check(self.leases.by_id.len() as u64 + 1)?;
         if self.leases.by_key.contains_key(&key) {
-            return Err(Error::new(ErrorKind::AlreadyExists, format_args!("{key} has a lease already")));
+            return Err(Error::new(
+                ErrorKind::AlreadyExists,
+                format_args!("{key} has a lease already"),
+            ));
         }
         let mut side = self.stores.select(store, selection)?;
         let extent = &mut side.span.extent;
         // A request may take less than the lease has.
         (extent.basis, extent.layers_stated) = (extent.basis.min(Basis::Lease), false);
         let (hold, progress) = match kind {
-            LeaseKind::Offer(readers) => (Hold::Read, Progress::Offer { readers, released_by: <_>::default() }),
+            LeaseKind::Offer(readers) => {
+                (Hold::Read, Progress::Offer { readers, released_by: <_>::default() })
+            }
             LeaseKind::Reservation => (Hold::Reserve, Progress::Reservation(Coverage::new(extent))),
         };
         self.stores.hold(&mut side, hold)?;
@@ -133,6 +151,15 @@ impl<M: Clone> Machine<M> {
         self.leases.by_id.insert(id, lease);
         self.timers.set(Timer::Lease(id), self.after(duration));
         Ok(id)
+    }
+
+    /// The owner's renewal. Its `key` may have passed to a later lease, which is left alone.
+    pub(crate) fn renew_lease(&mut self, id: LeaseId, key: &Key) -> Result<()> {
+        if self.leases.by_id.contains_key(&id) {
+            self.renew(key)
+        } else {
+            Err(ended(key, "has ended"))
+        }
     }
 
     /// Starts the lease's duration again.
@@ -206,14 +233,24 @@ impl<M: Clone> Machine<M> {
     }
 
     /// A request under the lease has finished, with an `outcome` if it had been accepted.
-    pub(super) fn leave_lease(&mut self, id: LeaseId, request: RequestId, peer: ClusterId, outcome: Option<Result<()>>, keep: bool) {
+    pub(super) fn leave_lease(
+        &mut self,
+        id: LeaseId,
+        request: RequestId,
+        peer: ClusterId,
+        outcome: Option<Result<()>>,
+        keep: bool,
+    ) {
         let lease = self.leases.get(id);
-        match (&lease.progress, outcome) {
+        match (&mut lease.progress, outcome) {
             (Progress::Offer { .. }, Some(Ok(()))) if !keep => self.release_by(id, peer),
             (Progress::Reservation(coverage), Some(Ok(()))) if coverage.is_whole() => {
                 self.close_lease(id, LeaseEnd::Filled);
             }
-            (Progress::Reservation(_), Some(Err(error))) => self.close_lease(id, LeaseEnd::Failed(error)),
+            (Progress::Reservation(coverage), Some(Err(error))) => {
+                coverage.spoil();
+                self.close_lease(id, LeaseEnd::Failed(error));
+            }
             _ => {}
         }
         self.leases.get(id).requests.remove(&request);
@@ -241,7 +278,7 @@ impl<M: Clone> Machine<M> {
     /// Fails the requests that a closed lease still has.
     fn cut_off(&mut self, id: LeaseId) {
         let lease = self.leases.get(id);
-        let error = ended(&lease.key, lease.end.as_ref().expect("a closed lease").fate());
+        let error = lease.end.as_ref().expect("a closed lease").error(&lease.key);
         for request in lease.requests.iter().copied().collect::<Vec<_>>() {
             self.abort(request, error.clone().context(self.card.id));
         }
@@ -261,6 +298,11 @@ impl<M: Clone> Machine<M> {
 }
 
 impl LeaseEnd {
+    /// What those who still want the lease on `key` are told.
+    pub(crate) fn error(&self, key: &Key) -> Error {
+        ended(key, self.fate())
+    }
+
     const fn fate(&self) -> &'static str {
         match self {
             Self::Released => "was released",

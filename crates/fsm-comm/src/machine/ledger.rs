@@ -98,7 +98,8 @@ mod tests {
         for (held, wanted) in Hold::ALL.into_iter().flat_map(|held| Hold::ALL.map(|h| (held, h))) {
             let mut ledger = Ledger::new(CacheId(1), 4);
             ledger.take(held, &[2]);
-            let shares = matches!((held, wanted), (Hold::Read, Hold::Read) | (Hold::Fill, Hold::Fill));
+            let shares =
+                matches!((held, wanted), (Hold::Read, Hold::Read) | (Hold::Fill, Hold::Fill));
             assert_eq!(ledger.check(wanted, &[1, 2]).is_ok(), shares, "{held:?} then {wanted:?}");
             ledger.release(held, &[2]);
             assert_eq!((ledger.check(wanted, &[1, 2]), ledger.held_blocks()), (Ok(()), 0));

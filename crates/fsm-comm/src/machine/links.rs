@@ -97,9 +97,16 @@ impl<M: Clone> Machine<M> {
         self.add_link(Stage::Listening, address, Vec::new(), self.after(GREETING_TIMEOUT))
     }
 
-    fn add_link(&mut self, stage: Stage, address: Arc<str>, callers: Vec<CallId>, deadline: Instant) -> LinkId {
+    fn add_link(
+        &mut self,
+        stage: Stage,
+        address: Arc<str>,
+        callers: Vec<CallId>,
+        deadline: Instant,
+    ) -> LinkId {
         let id = LinkId(self.new_id());
-        let link = Link { stage, address, began: self.now, callers, requests: FxHashMap::default() };
+        let link =
+            Link { stage, address, began: self.now, callers, requests: FxHashMap::default() };
         self.links.insert(id, link);
         self.timers.set(Timer::Handshake(id), deadline);
         id
@@ -134,7 +141,8 @@ impl<M: Clone> Machine<M> {
         let id = newcomer.id;
         let taken = |holder: &Card| {
             let (first, second) = (&holder.address, &newcomer.address);
-            let message = format_args!("{id} is the id of both {first} and {second}; give each its own");
+            let message =
+                format_args!("{id} is the id of both {first} and {second}; give each its own");
             Err(Error::new(ErrorKind::AlreadyExists, message))
         };
         if id == self.card.id {
@@ -148,7 +156,10 @@ impl<M: Clone> Machine<M> {
             Some(peer) if peer.card.address != newcomer.address => return taken(&peer.card),
             Some(peer) => {
                 for link in peer.links.clone() {
-                    self.lost(link, Error::new(ErrorKind::Disconnected, format_args!("{id} has restarted")));
+                    self.lost(
+                        link,
+                        Error::new(ErrorKind::Disconnected, format_args!("{id} has restarted")),
+                    );
                 }
             }
         }

@@ -126,7 +126,7 @@ impl<M: Clone> Machine<M> {
         self.closed = true;
         self.withdraw_where(|_| true);
         for peer in self.peers.keys().copied().collect::<Vec<_>>() {
-            self.force_unlink(peer);
+            self.part_by_force(peer);
         }
         for link in self.links.keys().copied().collect::<Vec<_>>() {
             self.lost(link, closed());

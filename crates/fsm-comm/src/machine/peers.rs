@@ -73,18 +73,24 @@ impl<M: Clone> Machine<M> {
         links
     }
 
-    pub(crate) fn link_info(&self, peer: ClusterId) -> Option<LinkInfo> {
-        self.peers.get(&peer).map(Peer::info)
+    pub(crate) fn link_info(&self, peer: ClusterId) -> Result<LinkInfo> {
+        self.known_peer(peer).map(Peer::info)
     }
 
-    pub(crate) fn stats(&self, peer: ClusterId) -> Option<LinkStats> {
-        self.peers.get(&peer).map(|peer| peer.stats.clone())
+    pub(crate) fn stats(&self, peer: ClusterId) -> Result<LinkStats> {
+        self.known_peer(peer).map(|peer| peer.stats.clone())
+    }
+
+    pub(super) fn known_peer(&self, id: ClusterId) -> Result<&Peer> {
+        let unknown =
+            || Error::new(ErrorKind::NotFound, format_args!("there is no link with {id}"));
+        self.peers.get(&id).ok_or_else(unknown)
     }
 
     /// The link on which to ask something of `peer`.
     pub(super) fn link_to(&self, id: ClusterId) -> Result<LinkId> {
         self.check_open()?;
-        let peer = self.peers.get(&id).ok_or_else(|| never_linked(id))?;
+        let peer = self.known_peer(id)?;
         let message = match &peer.error {
             _ if peer.is_up() => return Ok(peer.links[0]),
             Some(error) => format!("the link with {id} was lost ({error}); link again"),
@@ -99,7 +105,13 @@ impl<M: Clone> Machine<M> {
     }
 
     /// Counts a `phase` that ends now, having moved `bytes` or else failed.
-    pub(super) fn record(&mut self, peer: ClusterId, phase: Phase, began: Instant, bytes: Option<u64>) {
+    pub(super) fn record(
+        &mut self,
+        peer: ClusterId,
+        phase: Phase,
+        began: Instant,
+        bytes: Option<u64>,
+    ) {
         let took = self.now - began;
         self.peer(peer).stats.record(phase, took, bytes);
     }
@@ -112,14 +124,11 @@ impl<M: Clone> Machine<M> {
     /// Keeps workers that come back under new ids from filling the table.
     pub(super) fn forget_a_peer_if_full(&mut self) {
         if self.peers.len() as u64 >= 2 * PEERS.max() {
-            let gone = self.peers.values().filter(|peer| peer.links.is_empty() && peer.open_requests == 0);
+            let gone =
+                self.peers.values().filter(|peer| peer.links.is_empty() && peer.open_requests == 0);
             if let Some(oldest) = gone.min_by_key(|peer| peer.linked_at).map(|peer| peer.card.id) {
                 self.peers.remove(&oldest);
             }
         }
     }
-}
-
-pub(super) fn never_linked(peer: ClusterId) -> Error {
-    Error::new(ErrorKind::NotFound, format_args!("there is no link with {peer}"))
 }

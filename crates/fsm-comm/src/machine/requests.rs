@@ -11,7 +11,7 @@ use super::timers::Timer;
 use super::{Action, LeaseId, LinkId, Machine, Side, StoreId};
 use crate::error::ensure;
 use crate::layout::{Fit, Selection, Span};
-use crate::limits::OPEN_REQUESTS;
+use crate::limits::{OPEN_REQUESTS, REQUEST_BLOCKS};
 use crate::wire::{self, Body, Exchange, Target, Terms};
 use crate::{ClusterId, Error, Event, Operation, Phase, Report, Request, RequestId, Result, Role};
 
@@ -98,7 +98,7 @@ impl<M: Clone> Machine<M> {
         let id = about.id;
         self.admit(&about)?;
         let mut side = self.stores.select(store, &local)?;
-        crate::limits::REQUEST_BLOCKS.check(remote.blocks.len() as u64)?;
+        REQUEST_BLOCKS.check(remote.blocks.len() as u64)?;
 
         let (exchange, extent) = (Exchange::Ours(id.0), side.span.extent.clone());
         let request = wire::Request { operation, target, window: remote.window, terms, extent };
@@ -108,14 +108,22 @@ impl<M: Clone> Machine<M> {
 
         let open = self.open(about, link, exchange, terms, side);
         if layered {
-            (open.layers, open.computing) = (vec![false; open.side.span.extent.spec.layers as usize], true);
+            (open.layers, open.computing) =
+                (vec![false; open.side.span.extent.spec.layers as usize], true);
         }
         self.actions.push_back(Action::Send(link, message));
         Ok(id)
     }
 
     /// Checks a peer's request, and answers it.
-    pub(super) fn serve(&mut self, link: LinkId, peer: ClusterId, exchange: Exchange, request: wire::Request, blocks: Arc<[u32]>) {
+    pub(super) fn serve(
+        &mut self,
+        link: LinkId,
+        peer: ClusterId,
+        exchange: Exchange,
+        request: wire::Request,
+        blocks: Arc<[u32]>,
+    ) {
         let about = self.describe(peer, request.operation, false, &request.target);
         let (id, is_push) = (about.id, about.is_incoming());
         let (side, lease, fit) = match self.examine(&about, &request, blocks) {
@@ -131,7 +139,12 @@ impl<M: Clone> Machine<M> {
     }
 
     /// All the checks of a peer's request. It holds its blocks if it passes.
-    fn examine(&mut self, about: &Request, request: &wire::Request, blocks: Arc<[u32]>) -> Result<(Side<M>, Option<LeaseId>, Fit)> {
+    fn examine(
+        &mut self,
+        about: &Request,
+        request: &wire::Request,
+        blocks: Arc<[u32]>,
+    ) -> Result<(Side<M>, Option<LeaseId>, Fit)> {
         let wire::Request { target, window, terms, extent: theirs, .. } = request;
         self.admit(about)?;
         theirs.check()?;
@@ -172,8 +185,13 @@ impl<M: Clone> Machine<M> {
         OPEN_REQUESTS.check(self.peer(about.peer).open_requests as u64 + 1)?;
         about.key.as_ref().map_or(Ok(()), |key| key.check())?;
         let role = self.card.role;
-        let (barred, verb) = if about.is_incoming() { (Role::Prompt, "take in") } else { (Role::Decoder, "send") };
-        ensure!(role != barred, Direction, "a cluster in the {role:?} role does not {verb} caches; switch it to Mix");
+        let (barred, verb) =
+            if about.is_incoming() { (Role::Prompt, "take in") } else { (Role::Decoder, "send") };
+        ensure!(
+            role != barred,
+            Direction,
+            "a cluster in the {role:?} role does not {verb} caches; switch it to Mix"
+        );
         Ok(())
     }
 
@@ -185,13 +203,26 @@ impl<M: Clone> Machine<M> {
         self.emit(Event::Finished(Report { request, outcome: Err(error) }));
     }
 
-    fn describe(&mut self, peer: ClusterId, operation: Operation, asked_here: bool, target: &Target) -> Request {
+    fn describe(
+        &mut self,
+        peer: ClusterId,
+        operation: Operation,
+        asked_here: bool,
+        target: &Target,
+    ) -> Request {
         let key = if let Target::Key(key) = target { Some(key.clone()) } else { None };
         let id = RequestId(self.new_id());
         Request { id, peer, operation, asked_here, key, cache: None, blocks: Arc::default() }
     }
 
-    fn open(&mut self, mut about: Request, link: LinkId, exchange: Exchange, terms: Terms, side: Side<M>) -> &mut Open<M> {
+    fn open(
+        &mut self,
+        mut about: Request,
+        link: LinkId,
+        exchange: Exchange,
+        terms: Terms,
+        side: Side<M>,
+    ) -> &mut Open<M> {
         let (id, deadline) = (about.id, self.after(terms.timeout));
         if side.cache.is_some() {
             (about.cache, about.blocks) = (side.cache, side.span.blocks.clone());

@@ -10,6 +10,7 @@ use super::Machine;
 use super::ledger::{Hold, Ledger};
 use crate::error::ensure;
 use crate::layout::{Extent, Layout, Place, Selection, Span};
+use crate::limits::CACHE_TENSORS;
 use crate::{CacheId, CacheSpec, Error, Fault, RegionRange, Result};
 
 /// One life of a cache or an exposed region. Unlike their names, it is never used again.
@@ -68,16 +69,29 @@ impl<M: Clone> Machine<M> {
         id: CacheId,
         layout: Layout,
         memory: Arc<[M]>,
-        access: Access,
     ) -> Result<StoreId> {
         self.check_vacant(id)?;
         let (store, ledger) = (StoreId(self.new_id()), Ledger::new(id, layout.spec.blocks));
         self.stores.by_id.insert(id, store);
+        let access = Access::empty();
         self.stores.caches.insert(store, Cache { id, layout, memory, access, ledger });
         Ok(store)
     }
 
-    pub(crate) fn expose(&mut self, name: &str, memory: M, bytes: u64, access: Access) -> Result<StoreId> {
+    /// Sets what peers may do with a cache by its id.
+    pub(crate) fn allow(&mut self, store: StoreId, access: Access) {
+        if let Some(cache) = self.stores.caches.get_mut(&store) {
+            cache.access = access;
+        }
+    }
+
+    pub(crate) fn expose(
+        &mut self,
+        name: &str,
+        memory: M,
+        bytes: u64,
+        access: Access,
+    ) -> Result<StoreId> {
         self.check_open()?;
         if self.stores.exposed.contains_key(name) {
             let message = format_args!("region {name:?} is exposed already");
@@ -108,7 +122,12 @@ impl<M: Clone> Machine<M> {
     }
 
     /// Holds one end of a local copy, until [`release`](Self::release).
-    pub(crate) fn hold(&mut self, store: StoreId, selection: &Selection, written: bool) -> Result<Side<M>> {
+    pub(crate) fn hold(
+        &mut self,
+        store: StoreId,
+        selection: &Selection,
+        written: bool,
+    ) -> Result<Side<M>> {
         let mut side = self.stores.select(store, selection)?;
         self.stores.hold(&mut side, if written { Hold::Fill } else { Hold::Read })?;
         Ok(side)
@@ -129,21 +148,33 @@ impl<M: Clone> Stores<M> {
     }
 
     /// The blocks that a peer names with no lease, and wants `access` to.
-    pub(super) fn select_by_id(&self, id: CacheId, selection: &Selection, access: Access) -> Result<Side<M>> {
+    pub(super) fn select_by_id(
+        &self,
+        id: CacheId,
+        selection: &Selection,
+        access: Access,
+    ) -> Result<Side<M>> {
         let store = self.by_id.get(&id);
-        let &store = store.ok_or_else(|| Fault::UnknownCache.error(format_args!("there is no {id}")))?;
+        let &store =
+            store.ok_or_else(|| Fault::UnknownCache.error(format_args!("there is no {id}")))?;
         ensure!(
             self.caches[&store].access.contains(access),
             Direction,
-            "{id} cannot be {} by its id; lease its blocks under a key, or give it that access",
+            "{id} cannot be {} by its id; lease its blocks under a key, or have its owner allow that",
             verb(access)
         );
         self.select(store, selection)
     }
 
     /// Treats `ranges`, one for each tensor, as a batch slot that just holds the `asker`'s tokens.
-    pub(super) fn select_ranges(&self, ranges: &[RegionRange], asker: &Extent, access: Access) -> Result<Side<M>> {
+    pub(super) fn select_ranges(
+        &self,
+        ranges: &[RegionRange],
+        asker: &Extent,
+        access: Access,
+    ) -> Result<Side<M>> {
         let (count, per_layer) = (ranges.len(), asker.spec.tensors.len());
+        CACHE_TENSORS.check(count as u64)?;
         ensure!(count > 0, NoTensors, "there are 0 ranges, and a layer needs {per_layer}");
         ensure!(
             count.is_multiple_of(per_layer),
@@ -193,9 +224,15 @@ impl<M: Clone> Stores<M> {
 
     fn exposed_range(&self, range: &RegionRange, access: Access) -> Result<&Exposed<M>> {
         let RegionRange { region, offset, len } = range;
-        let unknown = || Fault::Unregistered.error(format_args!("region {region:?} is not exposed"));
+        let unknown =
+            || Fault::Unregistered.error(format_args!("region {region:?} is not exposed"));
         let exposed = self.exposed.get(region).ok_or_else(unknown)?;
-        ensure!(exposed.access.contains(access), Direction, "region {region:?} cannot be {}", verb(access));
+        ensure!(
+            exposed.access.contains(access),
+            Direction,
+            "region {region:?} cannot be {}",
+            verb(access)
+        );
         ensure!(
             xlane_core::span(*offset, *len, exposed.bytes).is_ok(),
             Overflow,

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use xlane_core::ErrorKind;
 
 use super::asks::Purpose;
-use super::peers::never_linked;
 use super::{Action, CallId, LinkId, Machine};
 use crate::wire::{Ask, Body, Exchange};
 use crate::{ClusterId, Error, Phase, Result};
@@ -27,7 +26,7 @@ pub(super) struct Unlinking {
 impl<M: Clone> Machine<M> {
     /// Closes the link with `peer` once its requests have ended, or else at the timeout.
     pub(crate) fn unlink(&mut self, peer: ClusterId, timeout: Duration) -> Result<CallId> {
-        let link = self.peers.get(&peer).ok_or_else(|| never_linked(peer))?.links.first().copied();
+        let link = self.known_peer(peer)?.links.first().copied();
         let call = CallId(self.new_id());
         match link {
             Some(link) => {
@@ -37,24 +36,34 @@ impl<M: Clone> Machine<M> {
                 self.put(question, link, peer, ask, Purpose::Unlink, deadline);
             }
             None => {
-                self.force_unlink(peer);
+                self.part_by_force(peer);
                 self.actions.push_back(Action::Reply(call, Ok(peer)));
             }
         }
         Ok(call)
     }
 
-    /// Closes the link with `peer` now, failing its requests. Returns whether the peer is known.
-    pub(crate) fn force_unlink(&mut self, peer: ClusterId) -> bool {
-        let Some(record) = self.peers.get_mut(&peer) else { return false };
-        if record.error.take().is_some() {
+    /// Closes the link with `peer` now, failing its requests.
+    pub(crate) fn force_unlink(&mut self, peer: ClusterId) -> Result<()> {
+        self.known_peer(peer)?;
+        self.part_by_force(peer);
+        Ok(())
+    }
+
+    pub(super) fn part_by_force(&mut self, peer: ClusterId) {
+        if self.peer(peer).error.take().is_some() {
             self.announce(peer);
         }
         self.hang_up(peer, Ok(()));
-        true
     }
 
-    pub(super) fn asked_to_unlink(&mut self, link: LinkId, peer: ClusterId, exchange: Exchange, force: bool) {
+    pub(super) fn asked_to_unlink(
+        &mut self,
+        link: LinkId,
+        peer: ClusterId,
+        exchange: Exchange,
+        force: bool,
+    ) {
         if force {
             return self.destroy(peer, Ok(()));
         }
@@ -85,7 +94,8 @@ impl<M: Clone> Machine<M> {
     /// Takes the next step of an unlink, if no request is open.
     pub(super) fn settle_unlink(&mut self, peer: ClusterId) {
         let record = self.peer(peer);
-        let Some(unlinking) = record.unlinking.as_mut().filter(|_| record.open_requests == 0) else {
+        let Some(unlinking) = record.unlinking.as_mut().filter(|_| record.open_requests == 0)
+        else {
             return;
         };
         let agreed = unlinking.agreed;
@@ -139,7 +149,8 @@ impl<M: Clone> Machine<M> {
 
     fn unlinking(&mut self, peer: ClusterId) -> &mut Unlinking {
         let began = self.now;
-        let fresh = || Unlinking { began, callers: Vec::new(), owed: None, agreed: false, result: Ok(()) };
+        let fresh =
+            || Unlinking { began, callers: Vec::new(), owed: None, agreed: false, result: Ok(()) };
         self.peer(peer).unlinking.get_or_insert_with(fresh)
     }
 }

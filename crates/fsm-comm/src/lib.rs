@@ -16,16 +16,17 @@
 //! let timeout = Duration::from_secs(30);
 //! let kv = Tensor::new(DType::BF16, 8, 128);
 //! let spec = CacheSpec::paged(4, [kv, kv], 64, 16);
-//! # let engine = || Engine::builder().secret(hixl_exec::Secret::random()?).build();
+//! # let builder = Engine::builder().secret(hixl_exec::Secret::new("doc test")?);
+//! # let (engine, other_engine) = (builder.clone().build()?, builder.build()?);
 //!
 //! // The prefill worker computes two blocks, and offers them.
-//! let prefill = Cluster::new(&engine()?, ClusterId(1), Role::Prompt)?;
+//! let prefill = Cluster::new(&engine, ClusterId(1), Role::Prompt)?;
 //! let computed = prefill.allocate(CacheId(0), spec.clone())?;
 //! computed.write_block(3, 0, 7, &[42; 32768])?;
 //! let lease = prefill.offer(Key::request("chat-1"), computed.blocks([7, 2]), timeout)?;
 //!
 //! // The decode worker pulls them into blocks of its own.
-//! let decode = Cluster::new(&engine()?, ClusterId(2), Role::Decoder)?;
+//! let decode = Cluster::new(&other_engine, ClusterId(2), Role::Decoder)?;
 //! let cache = decode.allocate(CacheId(0), spec)?;
 //! let peer = decode.link(prefill.address(), timeout)?;
 //! let offered = Remote::key(peer, Key::request("chat-1"));

@@ -136,8 +136,8 @@ impl Cluster {
     /// stopped. The engine stays open, and the owner can still read and write its caches.
     pub fn close(&self) {
         let mut running = self.running.lock();
-        self.driver.call(|machine, _| machine.close());
         if let Some(Running { thread, _claim }) = running.take() {
+            self.driver.close();
             join(thread);
         }
         self.watcher.close();

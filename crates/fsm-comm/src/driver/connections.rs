@@ -108,7 +108,9 @@ impl Connections {
     pub(super) fn close(&mut self, link: LinkId) {
         self.backlogs.remove(&link);
         // If that dial succeeds, the engine drops its one handle and so closes the link.
-        self.dialling.remove(&link).map(Pending::detach);
+        if let Some(dial) = self.dialling.remove(&link) {
+            dial.detach();
+        }
         if let Some(Connection { peer, .. }) = self.up.remove(&link) {
             self.links.remove(&peer);
             peer.start_disconnect(LAST_WORDS).detach();

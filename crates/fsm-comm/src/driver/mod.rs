@@ -73,13 +73,18 @@ impl Driver {
             let result = call(&mut state.machine, &mut state.waiters);
             state.perform();
             let deadline = state.next_deadline();
-            let is_sooner = deadline.is_some_and(|due| state.alarm.is_none_or(|alarm| due < alarm));
-            if is_sooner || state.machine.has_ended() {
+            if deadline.is_some_and(|due| state.alarm.is_none_or(|alarm| due < alarm)) {
                 state.alarm = deadline;
                 self.bell.ring(Token::Clock);
             }
             result
         })
+    }
+
+    /// Closes the machine. [`run`](Self::run) returns once its requests have stopped.
+    pub(crate) fn close(&self) {
+        self.call(|machine, _| machine.close());
+        self.bell.ring(Token::Clock);
     }
 
     /// Serves the engine and the clock until the machine has ended.

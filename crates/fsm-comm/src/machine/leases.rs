@@ -108,11 +108,6 @@ impl<M: Clone> Leases<M> {
         }
         lease
     }
-
-    #[cfg(test)]
-    pub(super) fn len(&self) -> usize {
-        self.by_id.len()
-    }
 }
 
 impl<M: Clone> Machine<M> {

@@ -270,11 +270,6 @@ impl<M: Clone> Stores<M> {
     fn ledger(&mut self, side: &Side<M>) -> Option<&mut Ledger> {
         Some(&mut self.caches.get_mut(side.stores.first()?)?.ledger)
     }
-
-    #[cfg(test)]
-    pub(super) fn held_blocks(&self) -> usize {
-        self.caches.values().map(|cache| cache.ledger.held_blocks()).sum()
-    }
 }
 
 fn verb(access: Access) -> &'static str {

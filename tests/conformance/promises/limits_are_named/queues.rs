@@ -84,12 +84,18 @@ fn pending_transfers_of_device_memory_slow_their_initiator() {
 fn pending_transfers_slow_their_initiator(route: Route) {
     let (pair, most) = (Pair::new(route, Op::Write), limits::PENDING_TRANSFERS.max());
     let runs = [Run::over(0..64)];
+    // A busy host can take minutes over them all, so only their progress has a tight deadline.
+    let write = || Transfer { timeout: 10 * PATIENCE, ..pair.transfer(&runs) };
     pair.destination.freeze();
-    pair.source.start_detached(pair.transfer(&runs), most).unwrap();
-    let one_more = pair.source.start(Transfer { timeout: BRIEF, ..pair.transfer(&runs) });
+    pair.source.start_detached(write(), most).unwrap();
+    let one_more = pair.source.start(Transfer { timeout: BRIEF, ..write() });
     one_more.fails_with(ErrorKind::Timeout).naming(most);
 
     pair.destination.resume();
-    pair.assert_done(pair.run(pair.transfer(&runs)), Sent, &runs);
-    eventually("every write is done", || pair.source.writes_done() == most + 1);
+    let last = pair.start(write());
+    for done in (1..=most + 1).step_by(4096) {
+        eventually("more writes are done", || pair.source.writes_done() >= done);
+    }
+    pair.assert_done(pair.wait(last), Sent, &runs);
+    assert_eq!(pair.source.writes_done(), most + 1);
 }

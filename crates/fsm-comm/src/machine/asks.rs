@@ -1,4 +1,4 @@
-//! Questions that one message answers: checks, renewals, releases and unlinks.
+//! Questions that one message answers: checks, renewals and releases.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,29 +10,20 @@ use super::{Action, CallId, LinkId, Machine};
 use crate::wire::{Ask, Body, Exchange};
 use crate::{ClusterId, Error, Phase, Result};
 
-/// Who wants the answer.
-pub(super) enum Purpose {
-    Caller,
-    /// A caller who links with this address, which is dialled if the link turns out to be lost.
-    Relink(Arc<str>),
-    Unlink,
-}
-
 pub(super) struct Asked {
     link: LinkId,
     peer: ClusterId,
-    purpose: Purpose,
+    /// For a call that links with this address, which goes on if the link turns out to be lost.
+    relink: Option<Arc<str>>,
     began: Instant,
     deadline: Instant,
 }
 
 impl<M: Clone> Machine<M> {
     pub(crate) fn ask(&mut self, peer: ClusterId, ask: Ask, timeout: Duration) -> Result<CallId> {
-        if let Ask::Renew(key) | Ask::Release(key) = &ask {
-            key.check()?;
-        }
+        ask.check()?;
         let (link, call) = (self.link_to(peer)?, CallId(self.new_id()));
-        self.put(call, link, peer, ask, Purpose::Caller, self.after(timeout));
+        self.put(call, link, peer, ask, None, self.after(timeout));
         Ok(call)
     }
 
@@ -42,16 +33,17 @@ impl<M: Clone> Machine<M> {
         link: LinkId,
         peer: ClusterId,
         ask: Ask,
-        purpose: Purpose,
+        relink: Option<Arc<str>>,
         deadline: Instant,
     ) {
-        self.asks.insert(call, Asked { link, peer, purpose, began: self.now, deadline });
+        self.asks.insert(call, Asked { link, peer, relink, began: self.now, deadline });
         self.timers.set(Timer::Ask(call), deadline);
         self.send(link, Exchange::Ours(call.0), &Body::Ask(ask), &[]);
     }
 
     pub(super) fn asked(&mut self, link: LinkId, peer: ClusterId, exchange: Exchange, ask: Ask) {
         let answer = match ask {
+            _ if let Err(error) = ask.check() => Err(error),
             Ask::Check => Ok(()),
             Ask::Renew(key) => self.renew(&key),
             Ask::Release(key) => self.release_key(&key, peer),
@@ -83,19 +75,24 @@ impl<M: Clone> Machine<M> {
     }
 
     fn end_ask(&mut self, call: CallId, answer: Result<()>) {
-        let Some(Asked { link, peer, purpose, began, deadline }) = self.asks.remove(&call) else {
+        let Some(Asked { link, peer, relink, began, deadline }) = self.asks.remove(&call) else {
             return;
         };
         self.timers.cancel(Timer::Ask(call));
-        match purpose {
-            Purpose::Unlink => self.unlink_answered(peer, answer),
-            Purpose::Relink(address) if !self.links.contains_key(&link) && !self.closed => {
-                self.dial(call, address, deadline);
+        match relink {
+            Some(address) if !self.links.contains_key(&link) && !self.closed => {
+                self.reach(call, address, deadline);
             }
-            Purpose::Caller | Purpose::Relink(_) => {
+            _ => {
                 self.record(peer, Phase::Check, began, answer.is_ok().then_some(0));
                 self.actions.push_back(Action::Reply(call, answer.map(|()| peer)));
             }
         }
+    }
+}
+
+impl Ask {
+    fn check(&self) -> Result<()> {
+        if let Self::Renew(key) | Self::Release(key) = self { key.check() } else { Ok(()) }
     }
 }

@@ -55,7 +55,13 @@ impl<M: Clone> Machine<M> {
             }
             open.path = path;
         }
-        self.stop(id, outcome.map(drop), false);
+        // `Stuck` tells a user to keep its blocks out of use, and these are not the ones.
+        let peer = open.about.peer;
+        let outcome = outcome.map(drop).map_err(|error| match error.kind() {
+            ErrorKind::Stuck => Error::new(ErrorKind::Device, format_args!("{peer}: {error}")),
+            _ => error,
+        });
+        self.stop(id, outcome, false);
         Ok(())
     }
 

@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use hixl_exec::Path;
 use xlane_core::ErrorKind;
+use xlane_core::limits::MESSAGE_BYTES;
 
 use super::requests::State;
 use super::{Action, LinkId, Machine, Opening, out_of_turn};
 use crate::error::ensure;
 use crate::layout::{Extent, Fit, Route, Span};
-use crate::wire::{Body, Source, Ticket};
+use crate::wire::{self, Body, Source, Ticket};
 use crate::{ClusterId, Error, Event, Operation, Phase, RequestId, Result};
 
 /// The pushes that one peer has under way into this cluster.
@@ -31,6 +32,11 @@ impl Inflow {
     pub(super) fn leave(&mut self, failed: bool) {
         self.accepted -= 1;
         self.failing -= usize::from(failed);
+    }
+
+    #[cfg(test)]
+    pub(super) fn count(&self) -> usize {
+        self.accepted + self.failing + self.waiting.len()
     }
 
     fn admits(&self, link: LinkId) -> bool {
@@ -78,14 +84,14 @@ impl<M: Clone> Machine<M> {
         let Span { extent, places, blocks } = open.side.span.clone();
         let (link, exchange, layers) = (open.link, open.exchange, open.fit().source_layers.clone());
         let ready = open.layers.is_empty();
+        let source = Body::Source(Source { extent, places, tickets, ready });
+        let message = wire::encode(exchange, &source, &blocks);
+        if let Err(error) = MESSAGE_BYTES.check(message.len() as u64) {
+            return self.abort(id, error.into());
+        }
         open.state = State::Moving(now);
         open.layers_left = if ready { 0 } else { layers.len() as u32 };
-        self.send(
-            link,
-            exchange,
-            &Body::Source(Source { extent, places, tickets, ready }),
-            &blocks,
-        );
+        self.actions.push_back(Action::Send(link, message));
         if !ready {
             for layer in layers {
                 if self.request(id).layers[layer as usize] {

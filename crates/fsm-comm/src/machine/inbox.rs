@@ -2,7 +2,7 @@
 
 use super::{LinkId, Machine, out_of_turn};
 use crate::wire::{self, Body, Damaged, Exchange, Message};
-use crate::{ClusterId, Phase, RequestId};
+use crate::{ClusterId, Error, Phase, RequestId};
 
 impl<M: Clone> Machine<M> {
     pub(crate) fn received(&mut self, link: LinkId, bytes: &[u8]) {
@@ -30,11 +30,12 @@ impl<M: Clone> Machine<M> {
                 Body::Role(role) => self.peer(peer).card.role = role,
                 // The other end has turned away a link that this end had already taken.
                 Body::End(Err(error)) if exchange == Exchange::Theirs(0) => self.lost(link, error),
+                Body::End(Ok(_)) if exchange == Exchange::LINK => self.unlink_agreed(peer),
                 Body::End(answer) => self.ask_answered(link, exchange, answer.map(drop)),
                 // Sent before the peer heard that the request had ended.
                 Body::Accept(_) | Body::Source(_) | Body::Ready(_) => {}
                 Body::Hello(_) | Body::Request(_) | Body::Ask(_) => {
-                    self.answer(link, exchange, Err(out_of_turn("a message")));
+                    self.complain(link, peer, exchange, out_of_turn("a message"));
                 }
             };
         };
@@ -60,14 +61,16 @@ impl<M: Clone> Machine<M> {
         match self.request_of(link, exchange) {
             Some(request) => self.abort(request, error),
             None if is_end => self.ask_answered(link, exchange, Err(error)),
-            None => {
-                self.record(peer, Phase::Answer, self.now, None);
-                // Never as the link's own exchange, which would end it.
-                let exchange =
-                    if exchange == Exchange::LINK { Exchange::Theirs(0) } else { exchange };
-                self.answer(link, exchange, Err(error.context(self.card.id)));
-            }
+            None => self.complain(link, peer, exchange, error),
         }
+    }
+
+    /// Answers a message that belongs to no request.
+    fn complain(&mut self, link: LinkId, peer: ClusterId, exchange: Exchange, error: Error) {
+        self.record(peer, Phase::Answer, self.now, None);
+        // Never as the link's own exchange, which would end it.
+        let exchange = if exchange == Exchange::LINK { Exchange::Theirs(0) } else { exchange };
+        self.answer(link, exchange, Err(error.context(self.card.id)));
     }
 
     fn request_of(&self, link: LinkId, exchange: Exchange) -> Option<RequestId> {

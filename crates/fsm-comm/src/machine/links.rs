@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use xlane_core::ErrorKind;
 
-use super::asks::Purpose;
 use super::peers::Peer;
 use super::timers::Timer;
 use super::{Action, CallId, LinkId, Machine};
@@ -31,8 +30,10 @@ pub(super) struct Link {
     /// As we dialled it, or as the engine knows the other end.
     address: Arc<str>,
     began: Instant,
-    /// The calls that wait for it to come up.
-    callers: Vec<CallId>,
+    /// The handshake's.
+    deadline: Instant,
+    /// The calls that wait for it to come up, each with a deadline that is no earlier.
+    callers: Vec<(CallId, Instant)>,
     pub(super) requests: FxHashMap<Exchange, RequestId>,
 }
 
@@ -61,26 +62,26 @@ impl<M: Clone> Machine<M> {
     /// cluster there may have restarted unnoticed.
     pub(crate) fn link(&mut self, address: Arc<str>, timeout: Duration) -> Result<CallId> {
         self.check_open()?;
-        let (call, deadline) = (CallId(self.new_id()), self.after(timeout));
-        let mut links_there = self.links.iter().filter(|(_, link)| link.address == address);
-        let up = links_there.find_map(|(&id, link)| {
-            link.peer().filter(|peer| self.peers[peer].is_up()).map(|peer| (id, peer))
-        });
-        match up {
-            Some((link, peer)) => {
-                self.put(call, link, peer, Ask::Check, Purpose::Relink(address), deadline);
-            }
-            None => self.dial(call, address, deadline),
-        }
+        let call = CallId(self.new_id());
+        self.reach(call, address, self.after(timeout));
         Ok(call)
     }
 
-    pub(super) fn dial(&mut self, call: CallId, address: Arc<str>, deadline: Instant) {
-        let joinable = |link: &&mut Link| link.address == address && !link.callers.is_empty();
-        if let Some(link) = self.links.values_mut().find(joinable) {
-            return link.callers.push(call);
+    pub(super) fn reach(&mut self, call: CallId, address: Arc<str>, deadline: Instant) {
+        let links_there = self.links.values().filter(|link| link.address == address);
+        let up = links_there.filter_map(Link::peer).find(|peer| self.peers[peer].is_up());
+        if let Some(peer) = up {
+            let link = self.peer(peer).links[0];
+            return self.put(call, link, peer, Ask::Check, Some(address), deadline);
         }
-        let link = self.add_link(Stage::Dialling, address.clone(), vec![call], deadline);
+        let joinable = |link: &&mut Link| {
+            link.address == address && !link.callers.is_empty() && link.deadline <= deadline
+        };
+        if let Some(link) = self.links.values_mut().find(joinable) {
+            return link.callers.push((call, deadline));
+        }
+        let link =
+            self.add_link(Stage::Dialling, address.clone(), vec![(call, deadline)], deadline);
         self.actions.push_back(Action::Connect(link, address, deadline - self.now));
     }
 
@@ -101,12 +102,12 @@ impl<M: Clone> Machine<M> {
         &mut self,
         stage: Stage,
         address: Arc<str>,
-        callers: Vec<CallId>,
+        callers: Vec<(CallId, Instant)>,
         deadline: Instant,
     ) -> LinkId {
         let id = LinkId(self.new_id());
-        let link =
-            Link { stage, address, began: self.now, callers, requests: FxHashMap::default() };
+        let (began, requests) = (self.now, FxHashMap::default());
+        let link = Link { stage, address, began, deadline, callers, requests };
         self.links.insert(id, link);
         self.timers.set(Timer::Handshake(id), deadline);
         id
@@ -132,7 +133,7 @@ impl<M: Clone> Machine<M> {
             self.announce(peer);
         }
         self.record(peer, Phase::Link, began, Some(0));
-        self.actions.extend(callers.into_iter().map(|call| Action::Reply(call, Ok(peer))));
+        self.actions.extend(callers.into_iter().map(|(call, _)| Action::Reply(call, Ok(peer))));
     }
 
     /// Refuses a `newcomer` whose id is taken, and drops the links that it has outlived.
@@ -151,9 +152,13 @@ impl<M: Clone> Machine<M> {
         match self.peers.get(&id) {
             None => self.forget_a_peer_if_full(),
             Some(peer) if peer.links.is_empty() => {}
-            Some(peer) if !peer.is_up() => self.destroy(id, Ok(())),
+            Some(peer)
+                if peer.card.life != newcomer.life && peer.card.address != newcomer.address =>
+            {
+                return taken(&peer.card);
+            }
+            Some(peer) if !peer.is_up() => self.hang_up(id, Ok(())),
             Some(peer) if peer.card.life == newcomer.life => {}
-            Some(peer) if peer.card.address != newcomer.address => return taken(&peer.card),
             Some(peer) => {
                 for link in peer.links.clone() {
                     self.lost(
@@ -184,9 +189,15 @@ impl<M: Clone> Machine<M> {
     pub(crate) fn lost(&mut self, id: LinkId, error: Error) {
         let Some(link) = self.links.remove(&id) else { return };
         self.timers.cancel(Timer::Handshake(id));
-        for &call in &link.callers {
-            let error = error.clone().context(format_args!("cannot link with {}", link.address));
-            self.actions.push_back(Action::Reply(call, Err(error)));
+        for &(call, deadline) in &link.callers {
+            // A call that has joined another's attempt is still owed its own time.
+            if error.kind() == ErrorKind::Timeout && deadline > link.deadline {
+                self.reach(call, link.address.clone(), deadline);
+            } else {
+                let error =
+                    error.clone().context(format_args!("cannot link with {}", link.address));
+                self.actions.push_back(Action::Reply(call, Err(error)));
+            }
         }
         if let Some(peer) = link.peer() {
             let record = self.peer(peer);
@@ -195,10 +206,12 @@ impl<M: Clone> Machine<M> {
             for &request in link.requests.values() {
                 self.abort(request, error.clone());
             }
-            self.fail_asks(id, &error);
             if was_last {
-                self.part_from(peer, error);
+                self.part_from(peer, error.clone());
+            } else {
+                self.drop_unlink_asked_on(id, peer);
             }
+            self.fail_asks(id, &error);
         }
         self.actions.push_back(Action::Disconnect(id));
     }

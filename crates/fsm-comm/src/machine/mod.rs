@@ -88,6 +88,7 @@ impl<M: Clone> Machine<M> {
         while let Some(timer) = self.timers.pop_due(self.now) {
             match timer {
                 Timer::Handshake(link) => self.handshake_timed_out(link),
+                Timer::Unlink(peer) => self.unlink_timed_out(peer),
                 Timer::Ask(call) => self.ask_timed_out(call),
                 Timer::Request(request) => self.request_timed_out(request),
                 Timer::Lease(lease) => self.lease_timed_out(lease),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use hixl_exec::Access;
 use rustc_hash::FxHashMap;
 use xlane_core::ErrorKind;
+use xlane_core::limits::NAME_BYTES;
 
 use super::Machine;
 use super::ledger::{Hold, Ledger};
@@ -224,6 +225,7 @@ impl<M: Clone> Stores<M> {
 
     fn exposed_range(&self, range: &RegionRange, access: Access) -> Result<&Exposed<M>> {
         let RegionRange { region, offset, len } = range;
+        NAME_BYTES.check(region.len() as u64)?;
         let unknown =
             || Fault::Unregistered.error(format_args!("region {region:?} is not exposed"));
         let exposed = self.exposed.get(region).ok_or_else(unknown)?;
@@ -264,6 +266,11 @@ impl<M: Clone> Stores<M> {
         if let (Some(hold), Some(ledger)) = (side.hold.take(), self.ledger(side)) {
             ledger.release(hold, &side.span.blocks);
         }
+    }
+
+    #[cfg(test)]
+    pub(super) fn held_blocks(&self) -> usize {
+        self.caches.values().map(|cache| cache.ledger.held_blocks()).sum()
     }
 
     /// Ranges have none, and nor has a cache that is closed.

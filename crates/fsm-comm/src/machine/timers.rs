@@ -6,12 +6,14 @@ use std::time::Instant;
 use rustc_hash::FxHashMap;
 
 use super::{CallId, LeaseId, LinkId};
-use crate::RequestId;
+use crate::{ClusterId, RequestId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) enum Timer {
     /// A link has not come up.
     Handshake(LinkId),
+    /// An unlink has not finished.
+    Unlink(ClusterId),
     /// A question has not been answered.
     Ask(CallId),
     /// A request has not ended.
@@ -32,6 +34,11 @@ impl Timers {
         self.cancel(timer);
         self.deadlines.insert(timer, deadline);
         self.in_order.insert((deadline, timer));
+    }
+
+    /// Starts `timer`, or moves it if that makes it earlier.
+    pub(super) fn hasten(&mut self, timer: Timer, deadline: Instant) {
+        self.set(timer, self.deadlines.get(&timer).map_or(deadline, |&old| old.min(deadline)));
     }
 
     pub(super) fn cancel(&mut self, timer: Timer) {

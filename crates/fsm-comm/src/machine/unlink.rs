@@ -1,13 +1,15 @@
 //! How a link is closed on purpose.
 //!
 //! Both ends stop starting requests. The one that was asked answers once it has none open, and the
-//! asker then hangs up.
+//! asker then hangs up. All this is said on each of their connections, and holds only for those:
+//! the greeting on a new one may overtake the last words on an old one.
 
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashMap;
 use xlane_core::ErrorKind;
 
-use super::asks::Purpose;
+use super::timers::Timer;
 use super::{Action, CallId, LinkId, Machine};
 use crate::wire::{Ask, Body, Exchange};
 use crate::{ClusterId, Error, Phase, Result};
@@ -15,30 +17,26 @@ use crate::{ClusterId, Error, Phase, Result};
 pub(super) struct Unlinking {
     began: Instant,
     callers: Vec<CallId>,
-    /// The peer's own question, which is answered once no request is open.
-    owed: Option<(LinkId, Exchange)>,
+    /// The links on which the peer has asked, each with its question until no request is open.
+    asked_on: FxHashMap<LinkId, Option<Exchange>>,
     /// Whether the peer has answered ours.
     agreed: bool,
-    /// What the callers will hear.
-    result: Result<()>,
+    /// What the callers will hear, once the links are being closed.
+    result: Option<Result<()>>,
 }
 
 impl<M: Clone> Machine<M> {
     /// Closes the link with `peer` once its requests have ended, or else at the timeout.
     pub(crate) fn unlink(&mut self, peer: ClusterId, timeout: Duration) -> Result<CallId> {
-        let link = self.known_peer(peer)?.links.first().copied();
+        let is_linked = !self.known_peer(peer)?.links.is_empty();
         let call = CallId(self.new_id());
-        match link {
-            Some(link) => {
-                self.begin_unlinking(peer).callers.push(call);
-                let (ask, deadline) = (Ask::Unlink { force: false }, self.after(timeout));
-                let question = CallId(self.new_id());
-                self.put(question, link, peer, ask, Purpose::Unlink, deadline);
-            }
-            None => {
-                self.part_by_force(peer);
-                self.actions.push_back(Action::Reply(call, Ok(peer)));
-            }
+        if is_linked {
+            self.begin_unlinking(peer).callers.push(call);
+            self.timers.hasten(Timer::Unlink(peer), self.after(timeout));
+            self.say_on_every_link(peer, Ask::Unlink { force: false });
+        } else {
+            self.part_by_force(peer);
+            self.actions.push_back(Action::Reply(call, Ok(peer)));
         }
         Ok(call)
     }
@@ -64,31 +62,29 @@ impl<M: Clone> Machine<M> {
         exchange: Exchange,
         force: bool,
     ) {
-        if force {
-            return self.destroy(peer, Ok(()));
+        if !force {
+            self.begin_unlinking(peer).asked_on.insert(link, Some(exchange));
+            return self.settle_unlink(peer);
         }
-        // Of several calls at the other end, the first is answered; hanging up ends the rest.
-        self.begin_unlinking(peer).owed.get_or_insert((link, exchange));
-        self.settle_unlink(peer);
+        if self.peer(peer).links == [link] {
+            self.unlinking(peer).result = Some(Ok(()));
+        }
+        self.lost(link, self.unlinked(peer));
     }
 
-    pub(super) fn unlink_answered(&mut self, peer: ClusterId, answer: Result<()>) {
-        let record = self.peer(peer);
-        let open = record.open_requests;
-        let Some(unlinking) = &mut record.unlinking else { return };
-        match answer {
-            Err(error) if error.kind() == ErrorKind::Timeout => {
-                let message = format_args!(
-                    "{peer} was unlinked by force: it had not finished in time, with {open} requests open"
-                );
-                self.hang_up(peer, Err(Error::new(ErrorKind::Timeout, message)));
-            }
-            // A peer that is gone has nothing left to finish.
-            Ok(()) | Err(_) => {
-                unlinking.agreed = true;
-                self.settle_unlink(peer);
-            }
+    pub(super) fn unlink_agreed(&mut self, peer: ClusterId) {
+        if let Some(unlinking) = &mut self.peer(peer).unlinking {
+            unlinking.agreed = true;
+            self.settle_unlink(peer);
         }
+    }
+
+    pub(super) fn unlink_timed_out(&mut self, peer: ClusterId) {
+        let open = self.peer(peer).open_requests;
+        let message = format_args!(
+            "{peer} was unlinked by force: it had not finished in time, with {open} requests open"
+        );
+        self.hang_up(peer, Err(Error::new(ErrorKind::Timeout, message)));
     }
 
     /// Takes the next step of an unlink, if no request is open.
@@ -99,7 +95,9 @@ impl<M: Clone> Machine<M> {
             return;
         };
         let agreed = unlinking.agreed;
-        if let Some((link, exchange)) = unlinking.owed.take() {
+        let owed =
+            unlinking.asked_on.iter_mut().filter_map(|(&link, owed)| Some((link, owed.take()?)));
+        for (link, exchange) in owed.collect::<Vec<_>>() {
             self.answer(link, exchange, Ok(()));
         }
         if agreed {
@@ -108,21 +106,27 @@ impl<M: Clone> Machine<M> {
     }
 
     /// Says on every link that its end is meant, and closes them.
-    fn hang_up(&mut self, peer: ClusterId, result: Result<()>) {
-        for link in self.peer(peer).links.clone() {
-            self.send(link, Exchange::LINK, &Body::Ask(Ask::Unlink { force: true }), &[]);
-        }
-        self.destroy(peer, result);
-    }
-
-    pub(super) fn destroy(&mut self, peer: ClusterId, result: Result<()>) {
+    pub(super) fn hang_up(&mut self, peer: ClusterId, result: Result<()>) {
         let links = self.peer(peer).links.clone();
         if !links.is_empty() {
-            self.unlinking(peer).result = result;
+            self.unlinking(peer).result = Some(result);
         }
-        let message = format!("{} and {peer} were unlinked", self.card.id);
+        self.say_on_every_link(peer, Ask::Unlink { force: true });
         for link in links {
-            self.lost(link, Error::new(ErrorKind::Disconnected, &message));
+            self.lost(link, self.unlinked(peer));
+        }
+    }
+
+    /// A `link` has gone, and `peer` has another. An unlink that was asked on no other is over.
+    pub(super) fn drop_unlink_asked_on(&mut self, link: LinkId, peer: ClusterId) {
+        let is_over = |unlinking: &mut Unlinking| {
+            unlinking.asked_on.remove(&link);
+            unlinking.asked_on.is_empty()
+                && unlinking.callers.is_empty()
+                && unlinking.result.is_none()
+        };
+        if self.peer(peer).unlinking.take_if(is_over).is_some() {
+            self.announce(peer);
         }
     }
 
@@ -131,12 +135,27 @@ impl<M: Clone> Machine<M> {
         match self.peer(peer).unlinking.take() {
             None => self.peer(peer).error = Some(error),
             Some(Unlinking { began, callers, result, .. }) => {
+                // A peer that is gone has nothing left to finish.
+                let result = result.unwrap_or(Ok(()));
+                self.timers.cancel(Timer::Unlink(peer));
                 self.record(peer, Phase::Unlink, began, result.is_ok().then_some(0));
                 let reply = |call| Action::Reply(call, result.clone().map(|()| peer));
                 self.actions.extend(callers.into_iter().map(reply));
             }
         }
         self.announce(peer);
+    }
+
+    fn say_on_every_link(&mut self, peer: ClusterId, ask: Ask) {
+        let body = Body::Ask(ask);
+        for link in self.peer(peer).links.clone() {
+            self.send(link, Exchange::LINK, &body, &[]);
+        }
+    }
+
+    fn unlinked(&self, peer: ClusterId) -> Error {
+        let message = format_args!("{} and {peer} were unlinked", self.card.id);
+        Error::new(ErrorKind::Disconnected, message)
     }
 
     fn begin_unlinking(&mut self, peer: ClusterId) -> &mut Unlinking {
@@ -148,9 +167,8 @@ impl<M: Clone> Machine<M> {
     }
 
     fn unlinking(&mut self, peer: ClusterId) -> &mut Unlinking {
-        let began = self.now;
-        let fresh =
-            || Unlinking { began, callers: Vec::new(), owed: None, agreed: false, result: Ok(()) };
-        self.peer(peer).unlinking.get_or_insert_with(fresh)
+        let (began, callers, asked_on) = (self.now, Vec::new(), FxHashMap::default());
+        let fresh = Unlinking { began, callers, asked_on, agreed: false, result: None };
+        self.peer(peer).unlinking.get_or_insert(fresh)
     }
 }

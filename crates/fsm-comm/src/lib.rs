@@ -49,6 +49,8 @@ pub mod limits;
 mod machine;
 mod names;
 mod report;
+#[cfg(test)]
+mod simulation;
 mod stats;
 mod wire;
 

@@ -193,3 +193,76 @@ fn decode_parts(bytes: &[u8]) -> Result<(Body, Arc<[u32]>)> {
     })?;
     Ok((body, list.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::layout::Basis;
+    use crate::{CacheSpec, DType, Order, Strides, Tensor};
+
+    /// A change that fails these tests needs a new [`VERSION`].
+    #[track_caller]
+    fn assert_pinned(body: Body, expected: &[&[u8]]) {
+        let bytes = encode(Exchange::Ours(1), &body, &[]);
+        assert_eq!(bytes[HEADER_BYTES..], expected.concat());
+        assert_eq!(decode(&bytes).unwrap().body, body);
+    }
+
+    #[test]
+    fn the_frame_is_pinned() {
+        let bytes = encode(Exchange::Ours(0x81), &Body::Ready(1..300), &[5, 0x0102]);
+        let header = [[3, 1, 0, 0], [0; 4], [1, 0, 0, 0], [4, 0, 0, 0], [2, 0, 0, 0]];
+        let (body, blocks) = ([6, 1, 0xac, 2], [5, 0, 0, 0, 2, 1, 0, 0]);
+        assert_eq!(bytes, [header.as_flattened(), &body, &blocks].concat());
+        let Message { exchange, blocks, .. } = decode(&bytes).unwrap();
+        assert_eq!((exchange, &*blocks), (Exchange::Theirs(0x81), &[5, 0x0102][..]));
+    }
+
+    #[test]
+    fn the_short_messages_are_pinned() {
+        let card = Card { id: ClusterId(7), role: Role::Decoder, life: 9, address: "h:1".into() };
+        assert_pinned(Body::End(Ok(Some(Path::Tcp))), &[&[0, 0, 1, 4]]);
+        assert_pinned(Body::End(Err(Fault::Expired.error("no"))), &[&[0, 1, 1, 4, 5, 2], b"no"]);
+        assert_pinned(Body::Hello(card), &[&[1, 7, 1, 9, 3], b"h:1"]);
+        assert_pinned(Body::Role(Role::Mix), &[&[2, 2]]);
+        assert_pinned(Body::Ask(Ask::Check), &[&[7, 0]]);
+        assert_pinned(Body::Ask(Ask::Renew(Key::request("k"))), &[&[7, 1], b"\x01k\x00"]);
+        assert_pinned(
+            Body::Ask(Ask::Release(Key::prefix("k", "m"))),
+            &[&[7, 2], b"\x01k\x01\x01m"],
+        );
+        assert_pinned(Body::Ask(Ask::Unlink { force: true }), &[&[7, 3, 1]]);
+    }
+
+    #[test]
+    fn the_messages_of_a_transfer_are_pinned() {
+        let spec = CacheSpec::paged(3, [Tensor::new(DType::BF16, 8, 64)], 100, 16);
+        let spec = spec.order(Order::HeadMajor).shard(1, 4);
+        let extent =
+            Extent { spec, tokens: 5..32, basis: Basis::Caller, layers: 0..2, layers_stated: true };
+        let extent_bytes = &[3, 1, 11, 8, 64, 100, 16, 1, 1, 1, 4, 5, 32, 2, 0, 2, 1];
+        assert_pinned(Body::Accept(extent.clone()), &[&[4], extent_bytes]);
+
+        let places = [Place { region: 0, offset: 6, strides: Strides::new(9, 8, 7) }].into();
+        let source =
+            Source { extent: extent.clone(), places, tickets: vec![vec![42]], ready: true };
+        assert_pinned(
+            Body::Source(source),
+            &[&[5], extent_bytes, &[1, 0, 6, 9, 8, 7, 1, 1, 42, 1]],
+        );
+
+        let (timeout, priority) = (Duration::new(30, 5), Priority::Urgent);
+        let terms = Terms { timeout, priority, reshard: true, by_layer: false, keep_lease: true };
+        for (target, target_bytes) in [
+            (Target::Cache { id: CacheId(9), paged: true }, &[0, 9, 1][..]),
+            (Target::Key(Key::request("k")), &[1, 1, b'k', 0]),
+            (Target::Ranges(vec![RegionRange::new("r", 3, 4)]), &[2, 1, 1, b'r', 3, 4]),
+        ] {
+            let (window, extent) = (Window { tokens: None, layers: Some(1..3) }, extent.clone());
+            let request = Request { operation: Operation::Push, target, window, terms, extent };
+            let (window_bytes, terms_bytes) = (&[0, 1, 1, 3], &[30, 5, 1, 1, 0, 1]);
+            let expected = [&[3, 1], target_bytes, window_bytes, terms_bytes, extent_bytes];
+            assert_pinned(Body::Request(request), &expected);
+        }
+    }
+}

@@ -76,6 +76,11 @@ impl<M: Clone> Leases<M> {
         self.get(id).requests.insert(request);
     }
 
+    #[cfg(test)]
+    pub(super) fn count(&self) -> usize {
+        self.by_id.len().max(self.by_key.len())
+    }
+
     /// The lease under `key`, if it has not closed.
     fn find(&self, key: &Key) -> Result<LeaseId> {
         let fate = match (self.by_key.get(key), self.ended.get(key)) {

@@ -17,8 +17,12 @@ mod leases;
 mod ledger;
 mod links;
 mod peers;
+#[cfg(test)]
+mod probe;
 mod requests;
 mod stores;
+#[cfg(test)]
+mod tests;
 mod timers;
 mod unlink;
 

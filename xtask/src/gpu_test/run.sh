@@ -7,7 +7,7 @@
 
 set -u
 case $#:${1-} in
-0: | 1:[!-]*) ;;
+0: | 1:cuda:* | 1:ascend:*) ;;
 *) echo "usage: $0 [cuda:N|ascend:N]" >&2 && exit 2 ;;
 esac
 

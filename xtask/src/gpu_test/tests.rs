@@ -68,7 +68,7 @@ fn a_step_that_hangs_is_stopped() {
 
 #[test]
 fn bad_usage_runs_nothing() {
-    for args in [&["--help"][..], &[""], &["cuda:0", "cuda:1"]] {
+    for args in [&["--help"][..], &[""], &["host"], &["cuda:0", "cuda:1"]] {
         assert_eq!(run_packed("", args, &[]), (2, String::new()));
     }
 }

@@ -54,6 +54,11 @@ impl Target {
                     let report = face.report();
                     report.live.is_empty() || !report.violations.is_empty()
                 });
+            } else if id != DeviceId::HOST {
+                let device = Arc::downgrade(&open(id).unwrap());
+                eventually("the device was let go", || device.strong_count() == 0);
+                // Opening waits for another thread to finish closing.
+                open(id).unwrap();
             }
         });
         report.inspect(Report::assert_clean);

@@ -50,7 +50,7 @@ impl Blocks {
 }
 
 /// Fisher-Yates, driven by a 64-bit linear congruential generator.
-fn permutation(count: u32, mut seed: u64) -> impl Iterator<Item = u64> {
+pub(crate) fn permutation(count: u32, mut seed: u64) -> impl Iterator<Item = u64> {
     let mut order: Vec<u32> = (0..count).collect();
     for i in (1..order.len()).rev() {
         seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);

@@ -84,13 +84,14 @@ impl<R: Role> Child<R> {
         children.iter_mut().map(Self::reply).collect()
     }
 
-    fn post(&mut self, message: &impl Serialize) -> Result<()> {
+    /// The first half of an [`ask`](Self::ask), for a caller with work to do meanwhile.
+    pub(crate) fn post(&mut self, message: &impl Serialize) -> Result<()> {
         let line = line_of(message)?;
         let requests = self.process.stdin.as_mut().context("a child has ended")?;
         requests.write_all(&line).map_err(|_| self.ended())
     }
 
-    fn reply<T: DeserializeOwned>(&mut self) -> Result<T> {
+    pub(crate) fn reply<T: DeserializeOwned>(&mut self) -> Result<T> {
         let mut line = String::new();
         if self.replies.read_line(&mut line)? == 0 {
             return Err(self.ended());

@@ -14,7 +14,7 @@ use crate::child::{Family, SECRET_VARIABLE};
 use crate::content::Content;
 use crate::flags::{CallerPath, DevicePath, Link, Op, Transport};
 use crate::output::{say_json, say_table};
-use crate::pair::{PATIENCE, Pair, Payload, Plan};
+use crate::pair::{PATIENCE, Pair, Plan};
 use crate::storage::{Device, Memory, Storage};
 use crate::{paths, system};
 
@@ -126,8 +126,7 @@ fn try_path(path: Path, device: Device) -> Result<String> {
     };
     let link = Link { transport, caller_path, device_path: DevicePath::Ipc };
     for op in [Op::Read, Op::Write] {
-        let (payload, storage) =
-            (Payload::Blocks(Blocks::new(8, &[128 * KIB])), Storage { memory, device });
+        let (payload, storage) = (Blocks::new(8, &[128 * KIB]), Storage { memory, device });
         let mut pair = Pair::connect(Plan { payload, op, link, storage, threads: None })?;
         let taken = pair.transfer_all()?.0.path;
         ensure!(pair.arrived()?, "the bytes that arrived differ from those sent");

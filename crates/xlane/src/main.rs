@@ -50,6 +50,8 @@ enum Command {
 
 #[derive(Subcommand)]
 enum ChildRole {
+    #[command(name = demo::Prefill::NAME)]
+    Prefill,
     #[command(name = pair::Side::NAME)]
     Side,
     #[command(name = bench::RankProcess::NAME)]
@@ -66,6 +68,7 @@ impl Command {
             Self::Pull(pull) => pull.run(),
             Self::Bench(bench) => bench.run(),
             Self::Doctor(doctor) => doctor.run(),
+            Self::Child(ChildRole::Prefill) => child::play::<demo::Prefill>(),
             Self::Child(ChildRole::Side) => child::play::<pair::Side>(),
             Self::Child(ChildRole::Rank) => child::play::<bench::RankProcess>(),
         }

@@ -1,6 +1,5 @@
 //! Two processes with a region each: one holds a payload, and the other is to receive it.
 
-use std::ffi::OsString;
 use std::mem;
 use std::time::Duration;
 
@@ -17,54 +16,18 @@ use crate::content::Content;
 use crate::flags::{Link, Op};
 use crate::stats::timed;
 use crate::storage::{Device, Storage};
-use crate::{cache, system};
+use crate::system;
 
 /// Long enough for gigabytes on a busy machine.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 
 const REGION: &str = "payload";
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum Payload {
-    Blocks(Blocks),
-    Safetensors(OsString),
-}
-
-impl Payload {
-    fn len(&self) -> Result<u64> {
-        Ok(match self {
-            Self::Blocks(blocks) => blocks.bytes(),
-            Self::Safetensors(path) => cache::open(path.as_ref())?.1.file_len(),
-        })
-    }
-
-    fn content(&self) -> Result<Content> {
-        Ok(match self {
-            Self::Blocks(_) => Content::Pattern { seed: 0 },
-            Self::Safetensors(path) => Content::File(cache::open(path.as_ref())?.0),
-        })
-    }
-
-    /// The pieces as the receiver sees them: the source is remote.
-    fn pieces(&self) -> Result<Vec<Piece>> {
-        Ok(match self {
-            Self::Blocks(blocks) => blocks.pieces(),
-            Self::Safetensors(path) => (cache::open(path.as_ref())?.1.whole().spans.iter())
-                .filter(|span| !span.is_empty())
-                .map(|span| Piece {
-                    local: span.start,
-                    remote: span.start,
-                    len: span.end - span.start,
-                })
-                .collect(),
-        })
-    }
-}
+const CONTENT: Content = Content::Pattern { seed: 0 };
 
 /// What both sides are made from.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Plan {
-    pub(crate) payload: Payload,
+    pub(crate) payload: Blocks,
     pub(crate) op: Op,
     pub(crate) link: Link,
     pub(crate) storage: Storage,
@@ -75,7 +38,7 @@ pub(crate) struct Plan {
 pub(crate) struct Side {
     region: Region,
     engine: Engine,
-    payload: Payload,
+    payload: Blocks,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -109,9 +72,9 @@ impl Side {
             builder = builder.threads(threads.into());
         }
         let engine = builder.build()?;
-        let region = storage.region(&engine, REGION, payload.len()?, Access::READ_WRITE)?;
+        let region = storage.region(&engine, REGION, payload.bytes(), Access::READ_WRITE)?;
         if is_source {
-            payload.content()?.fill(&region)?;
+            CONTENT.fill(&region)?;
         }
         Ok(Self { region, engine, payload })
     }
@@ -132,7 +95,7 @@ impl Role for Side {
         Ok(match request {
             Request::Address => json!(engine.address().to_string()),
             Request::Clear => json!(Content::Zeros.fill(region)?),
-            Request::Verify => json!(payload.content()?.is_in(region, &payload.pieces()?)?),
+            Request::Verify => json!(CONTENT.is_in(region, &payload.pieces())?),
             Request::Usage => json!(Usage::of_this_process()?),
         })
     }
@@ -156,13 +119,13 @@ impl Pair {
     pub(crate) fn connect(plan: Plan) -> Result<Self> {
         let (op, device) = (plan.op, plan.storage.device);
         plan.storage.ensure_room(
-            plan.payload.len()?.saturating_mul(2),
+            plan.payload.bytes().saturating_mul(2),
             0,
             "move a smaller cache",
         )?;
         let family = Family::new()?;
         let mut target = family.spawn::<Side>("the other process", &plan)?;
-        let mut pieces = plan.payload.pieces()?;
+        let mut pieces = plan.payload.pieces();
         if op == Op::Write {
             pieces.iter_mut().for_each(|piece| mem::swap(&mut piece.local, &mut piece.remote));
         }
@@ -217,11 +180,6 @@ impl Pair {
     /// The initiator's usage, then the target's.
     pub(crate) fn usage(&mut self) -> Result<[Usage; 2]> {
         Ok([Usage::of_this_process()?, self.target.ask(&Request::Usage)?])
-    }
-
-    /// Ends the target and frees both regions.
-    pub(crate) fn into_pieces(self) -> Vec<Piece> {
-        self.pieces
     }
 
     fn ask_receiver(&mut self, request: Request) -> Result<Value> {

@@ -51,7 +51,7 @@ fn each_way_to_abort_ends_both_ends_once() {
     type Abort = fn(&Pair, Transfer, Layers, fsm_comm::RequestId);
     let ways: [(Abort, &str); 5] = [
         (|_, push, _layers, _| drop(push), "was cancelled"),
-        (|_, push, _, _| drop(push.detach()), "2 layers of the push were never computed"),
+        (|_, push, _, _| _ = push.detach(), "2 layers of the push were never computed"),
         (
             |pair, push, _layers, theirs| (pair.decode.cancel(theirs), drop(push.wait())).0,
             "was cancelled",

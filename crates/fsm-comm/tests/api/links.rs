@@ -15,7 +15,10 @@ fn each_of_many_peers_has_its_own_result() {
     let hub = cluster(DECODE, Role::Decoder);
     let [first, second, twin, namesake] =
         [3, 4, 3, DECODE.0].map(|id| cluster(ClusterId(id), Role::Prompt));
-    let gone = engine().address().to_string();
+    // Nobody listens on the port of an outgoing connection, and nobody can take it meanwhile.
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let outgoing = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let gone = outgoing.local_addr().unwrap().to_string();
     let addresses = [
         first.address().to_string(),
         "nonsense".into(),

@@ -113,11 +113,16 @@ fn a_cache_of_the_most_blocks_is_never_walked() {
     let region = pair.prefill.engine().register_memory("kv", memory, Access::empty()).unwrap();
     let spec = CacheSpec::paged(2, [Tensor::latent(DType::U8, 1)], blocks, 1);
     let views = [0, 1].map(|offset| View::new(&region, offset).block_stride(2));
-    let allocated = allocation_counter::measure(|| {
-        let cache = pair.prefill.register(fsm_comm::CacheId(1), spec, views).unwrap();
-        pair.prefill.offer(key(), cache.blocks([blocks - 1]), LONG).unwrap().detach();
-    });
-    assert!(allocated.count_total < 100, "{allocated:?}");
+    let before = page_faults();
+    let cache = pair.prefill.register(fsm_comm::CacheId(1), spec, views).unwrap();
+    drop(pair.prefill.offer(key(), cache.blocks([blocks - 1]), LONG).unwrap());
+    // Its ledger has 128 huge pages, or 65,536 small ones.
+    assert!(page_faults() - before < 100);
+}
+
+fn page_faults() -> u64 {
+    let stat = std::fs::read_to_string("/proc/thread-self/stat").unwrap();
+    stat.rsplit(") ").next().unwrap().split(' ').nth(7).unwrap().parse().unwrap()
 }
 
 #[test]

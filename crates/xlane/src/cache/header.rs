@@ -96,8 +96,17 @@ impl Header {
         Ok(Excerpt { head, spans, tensors })
     }
 
-    pub(crate) fn tensor_count(&self) -> usize {
-        self.metadata.offset_keys().len()
+    /// The spans of the tensors that hold any bytes: first each that has no layer by itself, and
+    /// then those of each layer together.
+    pub(crate) fn spans_by_layer(&self) -> Vec<Vec<Range<u64>>> {
+        let mut tensors = self.tensors();
+        tensors.retain(|(_, info)| !self.span(info).is_empty());
+        tensors.sort_by_cached_key(|(name, _)| (layer_of(name), name.clone()));
+        let same_layer = |(a, _): &(String, _), (b, _): &(String, _)| {
+            layer_of(a).is_some() && layer_of(a) == layer_of(b)
+        };
+        let layers = tensors.chunk_by(same_layer);
+        layers.map(|layer| layer.iter().map(|(_, info)| self.span(info)).collect()).collect()
     }
 
     fn layers(&self) -> BTreeSet<u64> {

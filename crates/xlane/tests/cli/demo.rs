@@ -12,9 +12,9 @@ fn the_sample_goes_through_the_demo_on_every_path() {
     for (path, memory, flags) in PATHS {
         let mut demo = xlane(&format!("demo --memory {memory} {flags}"));
         let report = demo.arg(SAMPLE).env_remove("XLANE_SECRET").succeeds();
-        assert_says(&report, "60 tensors");
+        assert_says(&report, "60 tensors in 30 layers");
         assert_says(&report, &format!("path      {path}:"));
-        assert_says(&report, "verified  all 1341752 bytes");
+        assert_says(&report, "verified  all 1336320 bytes");
     }
 }
 

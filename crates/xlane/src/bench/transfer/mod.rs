@@ -13,7 +13,7 @@ use super::PEER;
 use crate::blocks::Blocks;
 use crate::flags::{Link, Op, spelling};
 use crate::output::{count, say, say_json};
-use crate::pair::{Pair, Payload, Plan};
+use crate::pair::{Pair, Plan};
 use crate::storage::Storage;
 
 /// Time one workload between two processes
@@ -124,8 +124,7 @@ impl Transfer {
         let (bytes, descs) = (blocks.bytes(), blocks.count());
         limits::PIECES.check(descs).context("too many --blocks")?;
 
-        let pair =
-            Pair::connect(Plan { payload: Payload::Blocks(blocks), op, link, storage, threads })?;
+        let pair = Pair::connect(Plan { payload: blocks, op, link, storage, threads })?;
         let transport = pair.peer.transport().to_string();
         let mut trial = Trial::warm_up(pair, runs)?;
         let figures = workload.measure(&mut trial)?;

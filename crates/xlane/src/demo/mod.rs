@@ -1,4 +1,7 @@
-//! `xlane demo`: one process hands a KV cache to another.
+//! `xlane demo`: one process hands a KV cache to another, layer by layer.
+
+mod prompt;
+mod workers;
 
 use std::hint::black_box;
 use std::path::PathBuf;
@@ -10,17 +13,17 @@ use clap::Args;
 use hixl_exec::{CopyRange, Piece};
 use xlane_core::MemoryKind;
 
-use crate::blocks::Blocks;
-use crate::flags::{Link, Op};
-use crate::output::{self, count, say, say_table};
-use crate::pair::{Pair, Payload, Plan};
+pub(crate) use self::workers::Prefill;
+use self::workers::{Decode, Plan};
+use crate::flags::Link;
+use crate::output::{self, say, say_table};
+use crate::paths;
 use crate::stats::{Samples, gbps, micros, timed};
 use crate::storage::{Device, Storage};
-use crate::{cache, paths};
 
 const RUNS: u32 = 5;
 
-/// Hand a KV cache from a prefill process to a decode process; verified and timed
+/// Hand a KV cache from a prefill process to a decode process, layer by layer; verified and timed
 #[derive(Args)]
 pub(crate) struct Demo {
     /// A cache in a safetensors file [default: 4,096 tokens shaped like DeepSeek-R1's]
@@ -33,47 +36,48 @@ pub(crate) struct Demo {
 
 impl Demo {
     pub(crate) fn run(self) -> Result<()> {
-        let (payload, description) = self.payload()?;
-        let (link, storage, device) = (self.link, self.storage, self.storage.device);
-        let mut pair = Pair::connect(Plan { payload, op: Op::Read, link, storage, threads: None })?;
-        let bytes = pair.bytes();
-        say(format_args!("cache     {description}, {} on {device}", ByteSize(bytes)))?;
+        let Self { file, link, storage } = self;
+        let (plan, device) = (Plan { file: file.map(Into::into), link, storage }, storage.device);
+        let prompt = plan.prompt()?;
+        let (pieces, len) = (prompt.pieces(), prompt.region_len);
+        let bytes = pieces.iter().map(|piece| piece.len).sum();
+        storage.ensure_room(len.saturating_mul(2), 0, "move a smaller cache")?;
+        let mut decode = Decode::start(&plan)?;
+        say(format_args!("cache     {}, {} on {device}", prompt.description, ByteSize(bytes)))?;
 
-        let (receipt, first) = pair.transfer_all()?;
-        let first_arrived = pair.arrived()?;
-        pair.clear()?;
-        let warm = median_time(|| Ok(pair.transfer_all()?.1))?;
-        let arrived = first_arrived && pair.arrived()?;
-        say(format_args!("path      {}: {}", receipt.path, paths::explain(receipt.path, device)))?;
+        let first = decode.hand_over()?;
+        let first_arrived = decode.arrived()?;
+        decode.clear()?;
+        let later = (0..RUNS).map(|_| decode.hand_over()).collect::<Result<Vec<_>>>()?;
+        let arrived = first_arrived && decode.arrived()?;
+        say(format_args!("path      {}: {}", first.path, paths::explain(first.path, device)))?;
         ensure!(arrived, "the cache did not arrive as it was sent; if its file changed, try again");
         say(format_args!(
             "verified  all {bytes} bytes went from the prefill process to the decode process\n"
         ))?;
 
-        let pieces = pair.into_pieces();
+        drop(decode);
+        let warm = median(later.iter().map(|run| run.all_layers))?;
+        let first_layer = median(later.iter().map(|run| run.first_layer))?;
         let (plain, how) = match device.is_host() {
-            true => (plain_copy(&pieces, bytes)?, "memcpy on one thread"),
-            false => (device_copy(device, &pieces, bytes)?, "the driver's own"),
+            true => (plain_copy(&pieces, len)?, "memcpy on one thread"),
+            false => (device_copy(device, &pieces, len)?, "the driver's own"),
         };
         let row = |name: &str, time, remark: String| {
             [name.to_owned(), output::time(time), format!("{:.2} GB/s", gbps(bytes, time)), remark]
         };
         say_table([
-            row("first transfer", first, "on a new link".to_owned()),
-            row("warm transfer", warm, format!("median of the next {RUNS}")),
+            row("first transfer", first.all_layers, "on a new link".to_owned()),
+            row(
+                "warm transfer",
+                warm,
+                format!(
+                    "median of the next {RUNS}; layer 0 is there after {}",
+                    output::time(first_layer)
+                ),
+            ),
             row("plain copy", plain, format!("{how} in one process, median of {RUNS}")),
         ])
-    }
-
-    fn payload(&self) -> Result<(Payload, String)> {
-        let Some(path) = &self.file else {
-            let blocks = Blocks::r1();
-            let about =
-                format!("4096 DeepSeek-R1-shaped tokens in {} scattered blocks", blocks.count());
-            return Ok((Payload::Blocks(blocks), about));
-        };
-        let tensors = count(cache::open(path)?.1.tensor_count(), "tensor");
-        Ok((Payload::Safetensors(path.into()), format!("{tensors} from {}", path.display())))
     }
 }
 
@@ -101,6 +105,10 @@ fn device_copy(device: Device, pieces: &[Piece], len: u64) -> Result<Duration> {
 }
 
 fn median_time(mut run: impl FnMut() -> Result<Duration>) -> Result<Duration> {
-    let times = Samples::take(RUNS, || run().map(micros))?;
+    median((0..RUNS).map(|_| run()).collect::<Result<Vec<_>>>()?)
+}
+
+fn median(times: impl IntoIterator<Item = Duration>) -> Result<Duration> {
+    let times = Samples::new(times.into_iter().map(micros))?;
     Ok(Duration::from_secs_f64(times.median() / 1e6))
 }

@@ -19,6 +19,18 @@ fn the_sample_goes_through_the_demo_on_every_path() {
 }
 
 #[test]
+fn the_demo_takes_a_file_whose_layers_differ() {
+    let tensors = [("ids", 0, 5), ("h.0.k", 5, 9), ("h.0.v", 9, 9), ("h.1.k", 9, 13), ("h.2.k", 13, 99)];
+    let header = tensors.map(|(name, start, end)| {
+        format!(r#""{name}":{{"dtype":"U8","shape":[{}],"data_offsets":[{start},{end}]}}"#, end - start)
+    });
+    let folder = Folder::new();
+    let file = folder.write("uneven", &safetensors(&format!("{{{}}}", header.join(",")), 99));
+    assert_says(&xlane("demo").arg(file).succeeds(), "verified  all 99 bytes");
+    xlane("demo").arg(folder.write("empty", &layered(2, 0))).fails("no tensor with any bytes");
+}
+
+#[test]
 fn with_no_file_the_demo_moves_an_r1_cache() {
     let report = xlane("demo").succeeds();
     assert_says(&report, "verified  all 287834112 bytes");

@@ -96,6 +96,10 @@ impl Header {
         Ok(Excerpt { head, spans, tensors })
     }
 
+    pub(crate) fn tensor_count(&self) -> usize {
+        self.metadata.offset_keys().len()
+    }
+
     /// The spans of the tensors that hold any bytes: first each that has no layer by itself, and
     /// then those of each layer together.
     pub(crate) fn spans_by_layer(&self) -> Vec<Vec<Range<u64>>> {

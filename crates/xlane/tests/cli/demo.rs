@@ -20,9 +20,13 @@ fn the_sample_goes_through_the_demo_on_every_path() {
 
 #[test]
 fn the_demo_takes_a_file_whose_layers_differ() {
-    let tensors = [("ids", 0, 5), ("h.0.k", 5, 9), ("h.0.v", 9, 9), ("h.1.k", 9, 13), ("h.2.k", 13, 99)];
+    let tensors =
+        [("ids", 0, 5), ("h.0.k", 5, 9), ("h.0.v", 9, 9), ("h.1.k", 9, 13), ("h.2.k", 13, 99)];
     let header = tensors.map(|(name, start, end)| {
-        format!(r#""{name}":{{"dtype":"U8","shape":[{}],"data_offsets":[{start},{end}]}}"#, end - start)
+        format!(
+            r#""{name}":{{"dtype":"U8","shape":[{}],"data_offsets":[{start},{end}]}}"#,
+            end - start
+        )
     });
     let folder = Folder::new();
     let file = folder.write("uneven", &safetensors(&format!("{{{}}}", header.join(",")), 99));

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use fsm_comm::{CacheSpec, DType, Tensor, limits};
 use hixl_exec::Piece;
 
@@ -64,21 +64,19 @@ impl Prompt {
     /// Both workers lay the tensors out as the file does.
     fn from_file(path: &Path) -> Result<Self> {
         let (file, header) = cache::open(path)?;
-        let layers = header.spans_by_layer();
-        ensure!(!layers.is_empty(), "{} has no tensor with any bytes to move", path.display());
+        let mut layers = header.spans_by_layer();
+        let (tensors, layer_count) =
+            (count(header.tensor_count(), "tensor"), count(layers.len(), "layer"));
+        // The header follows as one more, so that the whole file arrives.
+        layers.push(header.whole().spans[..1].to_vec());
         let sizes = |layer: &[Range<u64>]| {
             layer.iter().map(|span| span.end - span.start).collect::<Vec<_>>()
         };
         let stacks = layers.chunk_by(|a, b| sizes(a) == sizes(b)).flat_map(|alike| {
             alike.chunks((limits::CACHE_TENSORS.max() as usize / alike[0].len()).max(1))
         });
-        let tensors = count(layers.iter().map(Vec::len).sum::<usize>(), "tensor");
         Ok(Self {
-            description: format!(
-                "{tensors} in {} from {}",
-                count(layers.len(), "layer"),
-                path.display()
-            ),
+            description: format!("{tensors} in {layer_count} from {}", path.display()),
             content: Content::File(file),
             region_len: header.file_len(),
             stacks: stacks.map(Stack::of_spans).collect::<Result<_>>()?,

@@ -14,7 +14,7 @@ fn the_sample_goes_through_the_demo_on_every_path() {
         let report = demo.arg(SAMPLE).env_remove("XLANE_SECRET").succeeds();
         assert_says(&report, "60 tensors in 30 layers");
         assert_says(&report, &format!("path      {path}:"));
-        assert_says(&report, "verified  all 1336320 bytes");
+        assert_says(&report, "verified  all 1341752 bytes");
     }
 }
 
@@ -30,8 +30,8 @@ fn the_demo_takes_a_file_whose_layers_differ() {
     });
     let folder = Folder::new();
     let file = folder.write("uneven", &safetensors(&format!("{{{}}}", header.join(",")), 99));
-    assert_says(&xlane("demo").arg(file).succeeds(), "verified  all 99 bytes");
-    xlane("demo").arg(folder.write("empty", &layered(2, 0))).fails("no tensor with any bytes");
+    let verified = format!("verified  all {} bytes", fs::metadata(&file).unwrap().len());
+    assert_says(&xlane("demo").arg(file).succeeds(), &verified);
 }
 
 #[test]

@@ -53,7 +53,7 @@ fn the_sample_goes_through_the_demo_on_every_device_path() {
                 let mut demo = on(session, &format!("demo --device {device} {flags}"));
                 let report = demo.arg(SAMPLE).succeeds();
                 assert_says(&report, &format!(" on {device}\npath      {path}:"));
-                assert_says(&report, "verified  all 1336320 bytes");
+                assert_says(&report, "verified  all 1341752 bytes");
             });
         }
     }

@@ -27,7 +27,7 @@ impl<M: Clone> Machine<M> {
                     self.serve(link, peer, exchange, request, blocks)
                 }
                 Body::Ask(ask) if is_theirs => self.asked(link, peer, exchange, ask),
-                Body::Role(role) => self.peer(peer).card.role = role,
+                Body::Role(role) => self.role_changed(link, peer, role),
                 // The other end has turned away a link that this end had already taken.
                 Body::End(Err(error)) if exchange == Exchange::Theirs(0) => self.lost(link, error),
                 Body::End(Ok(_)) if exchange == Exchange::LINK => self.unlink_agreed(peer),

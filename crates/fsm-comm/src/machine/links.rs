@@ -10,7 +10,7 @@ use super::peers::Peer;
 use super::timers::Timer;
 use super::{Action, CallId, LinkId, Machine};
 use crate::wire::{Ask, Body, Card, Exchange};
-use crate::{ClusterId, Error, LinkInfo, LinkState, Phase, RequestId, Result};
+use crate::{ClusterId, Error, LinkInfo, LinkState, Phase, RequestId, Result, Role};
 
 /// How long a cluster that has dialled this one has to say who it is.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -22,7 +22,8 @@ enum Stage {
     Greeting,
     /// The other end has dialled, and speaks first.
     Listening,
-    Up(ClusterId),
+    /// With the last role that the peer has named on this link.
+    Up(ClusterId, Role),
 }
 
 pub(super) struct Link {
@@ -39,18 +40,18 @@ pub(super) struct Link {
 
 impl Link {
     pub(super) fn peer(&self) -> Option<ClusterId> {
-        if let Stage::Up(peer) = self.stage { Some(peer) } else { None }
+        if let Stage::Up(peer, _) = self.stage { Some(peer) } else { None }
     }
 
     pub(super) fn has_greeted(&self) -> bool {
-        matches!(self.stage, Stage::Greeting | Stage::Up(_))
+        matches!(self.stage, Stage::Greeting | Stage::Up(..))
     }
 
     pub(super) fn handshake_info(&self) -> Option<LinkInfo> {
         let state = match self.stage {
             Stage::Dialling => LinkState::Init,
             Stage::Greeting | Stage::Listening => LinkState::Link,
-            Stage::Up(_) => return None,
+            Stage::Up(..) => return None,
         };
         let address = self.address.to_string();
         Some(LinkInfo { peer: None, role: None, address, state, open_requests: 0, error: None })
@@ -119,7 +120,8 @@ impl<M: Clone> Machine<M> {
         }
         let (peer, now) = (card.id, self.now);
         let link = self.links.get_mut(&id).expect("the link that the greeting came on");
-        let owes_greeting = std::mem::replace(&mut link.stage, Stage::Up(peer)) == Stage::Listening;
+        let owes_greeting =
+            std::mem::replace(&mut link.stage, Stage::Up(peer, card.role)) == Stage::Listening;
         let (began, callers) = (link.began, std::mem::take(&mut link.callers));
         self.timers.cancel(Timer::Handshake(id));
         if owes_greeting {
@@ -134,6 +136,11 @@ impl<M: Clone> Machine<M> {
         }
         self.record(peer, Phase::Link, began, Some(0));
         self.actions.extend(callers.into_iter().map(|(call, _)| Action::Reply(call, Ok(peer))));
+    }
+
+    pub(super) fn role_changed(&mut self, link: LinkId, peer: ClusterId, role: Role) {
+        self.links.get_mut(&link).expect("a link that is up").stage = Stage::Up(peer, role);
+        self.peer(peer).card.role = role;
     }
 
     /// Refuses a `newcomer` whose id is taken, and drops the links that it has outlived.
@@ -202,14 +209,18 @@ impl<M: Clone> Machine<M> {
         if let Some(peer) = link.peer() {
             let record = self.peer(peer);
             record.links.retain(|&other| other != id);
-            let was_last = record.links.is_empty();
+            let next = record.links.first().copied();
             for &request in link.requests.values() {
                 self.abort(request, error.clone());
             }
-            if was_last {
-                self.part_from(peer, error.clone());
-            } else {
+            if let Some(next) = next
+                && let Stage::Up(_, role) = self.links[&next].stage
+            {
+                // The lost link may have lagged, and left a role that is out of date.
+                self.peer(peer).card.role = role;
                 self.drop_unlink_asked_on(id, peer);
+            } else {
+                self.part_from(peer, error.clone());
             }
             self.fail_asks(id, &error);
         }

@@ -149,6 +149,18 @@ fn a_peer_with_two_connections_leaves_once() {
 }
 
 #[test]
+fn a_connection_that_lags_and_is_lost_leaves_no_stale_role() {
+    let mut script = Script::linked();
+    let [lagging, _] = [script.link, script.dial_in(peers_card(1))];
+    script.say(Exchange::LINK, Body::Role(Role::Prompt), &[]);
+    script.say(Exchange::LINK, Body::Role(Role::Decoder), &[]);
+    script.link = lagging;
+    script.say(Exchange::LINK, Body::Role(Role::Prompt), &[]);
+    script.lose(lagging);
+    assert_eq!(script.machine.link_info(PEER).unwrap().role, Some(Role::Decoder));
+}
+
+#[test]
 fn a_second_holder_of_an_id_is_turned_away_even_during_an_unlink() {
     let mut script = Script::linked();
     script.start(Operation::Push, [2, 3], false);

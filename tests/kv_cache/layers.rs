@@ -81,7 +81,7 @@ fn a_pull_is_waited_for_by_layer(setting: Setting) {
             let pull =
                 decode.pull(Remote::key(PREFILL, key()), cache.blocks(1..11), options).unwrap();
             for layer in 0..4 {
-                pull.wait_layer(layer).unwrap();
+                pull.wait_layer(layer, LONG).unwrap();
                 prompt.layer(layer).assert_in(&cache, &blocks);
             }
             pull.wait().unwrap();

@@ -19,14 +19,7 @@ pub struct CacheId(pub u64);
 
 /// Names a request within one cluster, which never uses it again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct RequestId(pub(crate) u64);
-
-impl RequestId {
-    /// The id as a number.
-    pub fn get(self) -> u64 {
-        self.0
-    }
-}
+pub struct RequestId(pub u64);
 
 impl fmt::Display for ClusterId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

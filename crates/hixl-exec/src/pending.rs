@@ -107,7 +107,17 @@ impl<T> Pending<T> {
         if let State::Running { outcome, .. } = &self.0
             && !outcome.is_finished()
         {
-            outcome.stop(Error::new(ErrorKind::Cancelled, "cancelled by the caller"));
+            outcome.stop(cancelled());
+        }
+    }
+
+    /// Starts a [`cancel`](Self::cancel), for a thread that must not wait for a device. The local
+    /// region is free once the operation [is finished](Self::is_finished).
+    pub fn start_cancel(&self) {
+        if let State::Running { outcome, .. } = &self.0
+            && !outcome.is_finished()
+        {
+            outcome.stop_soon(cancelled());
         }
     }
 
@@ -125,6 +135,10 @@ impl<T> Pending<T> {
             Err(Error::new(ErrorKind::InvalidArgument, "the result has already been taken"))
         })
     }
+}
+
+fn cancelled() -> Error {
+    Error::new(ErrorKind::Cancelled, "cancelled by the caller")
 }
 
 // The result is only ever moved out, never pinned.

@@ -147,8 +147,8 @@ impl Cluster {
     }
 
     fn adopt(&self, id: CacheId, layout: Layout, regions: Vec<Region>) -> Result<Cache> {
-        let memory = Store::aliases(&regions, id)?;
-        let store = self.driver.call(|machine, _| machine.add_cache(id, layout.clone(), memory))?;
+        let regions: Arc<[_]> = regions.into_iter().map(Arc::new).collect();
+        let store = self.driver.call(|machine, _| machine.add_cache(id, layout.clone(), regions.clone()))?;
         Ok(Cache { id, layout, store: Store { driver: self.driver.clone(), id: store, regions } })
     }
 }

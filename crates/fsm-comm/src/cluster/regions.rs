@@ -22,26 +22,20 @@ pub(super) fn alias(region: &Region, of: impl fmt::Display) -> Result<Region> {
     Ok(region.view(&fresh_name(of), 0..region.len(), Access::empty())?)
 }
 
-/// An entry in the machine, and the regions that it stands for.
-///
-/// The machine has only aliases of them. So however long its requests keep those, closing this
-/// closes the memory, in the caller's thread and before it returns.
+/// An entry in the machine, and the regions that it stands for. However long requests keep those,
+/// closing this closes them, in the caller's thread and before it returns.
 pub(super) struct Store {
     pub(super) driver: Arc<Driver>,
     pub(super) id: StoreId,
-    pub(super) regions: Vec<Region>,
+    pub(super) regions: Arc<[Memory]>,
 }
 
 impl Store {
-    pub(super) fn aliases(regions: &[Region], of: impl fmt::Display) -> Result<Arc<[Memory]>> {
-        regions.iter().map(|region| alias(region, &of).map(Arc::new)).collect()
-    }
-
     pub(super) fn close(&mut self) -> Result<()> {
         if !self.regions.is_empty() {
             self.driver.call(|machine, _| machine.remove_store(self.id));
         }
-        Ok(self.regions.drain(..).map(Region::close).fold(Ok(()), Result::and)?)
+        Ok(std::mem::take(&mut self.regions).iter().map(|region| region.close_shared()).fold(Ok(()), Result::and)?)
     }
 }
 
@@ -77,10 +71,9 @@ impl Cluster {
     /// Lets peers name [ranges](crate::Remote::ranges) of a region of this engine, by its name.
     /// Unlike a cache's blocks, its bytes are not guarded against other requests.
     pub fn expose(&self, region: &Region, access: Access) -> Result<Exposed> {
-        let (name, own) = (region.name().to_owned(), alias(region, "exposed")?);
-        let memory = Arc::new(alias(&own, "exposed")?);
+        let (name, memory) = (region.name().to_owned(), Arc::new(alias(region, "exposed")?));
         let id =
-            self.driver.call(|machine, _| machine.expose(&name, memory, region.len(), access))?;
-        Ok(Exposed { name, store: Store { driver: self.driver.clone(), id, regions: vec![own] } })
+            self.driver.call(|machine, _| machine.expose(&name, memory.clone(), region.len(), access))?;
+        Ok(Exposed { name, store: Store { driver: self.driver.clone(), id, regions: [memory].into() } })
     }
 }

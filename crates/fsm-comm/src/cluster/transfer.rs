@@ -146,10 +146,15 @@ impl Transfer {
     }
 
     /// Waits until a pull has brought this `layer` of the destination, or fails if the pull has.
-    /// Layers arrive one by one with [`Options::by_layer`], and otherwise all together.
-    pub fn wait_layer(&self, layer: u32) -> Result<()> {
+    /// Layers arrive one by one with [`Options::by_layer`], and otherwise all together. The
+    /// pull goes on after this `timeout`.
+    pub fn wait_layer(&self, layer: u32, timeout: Duration) -> Result<()> {
         ensure!(self.operation == Operation::Pull, Direction, "a push's layers arrive at its peer");
-        let seen = self.progress.wait_for_layer(layer, Duration::MAX);
+        let seen = self.progress.wait_for_layer(layer, timeout);
+        if !seen.arrived && seen.ending.is_none() {
+            let message = format_args!("layer {layer} has not arrived after {timeout:?}");
+            return Err(Error::new(ErrorKind::Timeout, message));
+        }
         seen.ending.map(|report| report.outcome).transpose()?;
         ensure!(seen.arrived, Layer, "layer {layer} is not one of those that were pulled");
         Ok(())

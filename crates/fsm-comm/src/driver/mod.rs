@@ -48,6 +48,8 @@ struct State {
     connections: Connections,
     grants: FxHashMap<RequestId, Vec<Grant>>,
     reads: Reads,
+    /// Links that are closed once their reads have stopped. Any sooner, that would wait for them.
+    leaving: Vec<LinkId>,
     /// When the cluster's thread will wake by itself.
     alarm: Option<Instant>,
 }
@@ -62,6 +64,7 @@ impl Driver {
             channel,
             grants: FxHashMap::default(),
             reads: Reads::new(bell.clone()),
+            leaving: Vec::new(),
             alarm: None,
         };
         Self { state: Mutex::new(state), bell }
@@ -168,7 +171,7 @@ impl State {
                     connections.dial(link, &address, timeout, machine)
                 }
                 Action::Send(link, message) => connections.send(link, message, machine),
-                Action::Disconnect(link) => connections.close(link),
+                Action::Disconnect(link) => self.leaving.push(link),
                 Action::Lend(request, link, regions) => match self.lend(request, link, &regions) {
                     Ok(tickets) => self.machine.lent(request, tickets),
                     Err(error) => self.machine.abort(request, error),
@@ -191,6 +194,9 @@ impl State {
                 Action::LayerFilled(lease, layer) => self.waiters.layer_filled(lease, layer),
                 Action::LeaseEnded(lease, report) => self.waiters.lease_ended(lease, report),
             }
+        }
+        for link in self.leaving.extract_if(.., |&mut link| !self.reads.is_reading_from(link)) {
+            self.connections.close(link);
         }
     }
 

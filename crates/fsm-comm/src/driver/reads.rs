@@ -144,8 +144,12 @@ impl Reads {
             return machine.stopped(request, None);
         };
         reader.stopping = true;
-        reader.reads.values().for_each(|read| read.pending.cancel());
+        reader.reads.values().for_each(|read| read.pending.start_cancel());
         self.end_if_stopped(request, machine);
+    }
+
+    pub(super) fn is_reading_from(&self, link: LinkId) -> bool {
+        [Priority::Bulk, Priority::Urgent].iter().any(|&lane| self.lanes.contains_key(&(link, lane)))
     }
 
     fn end_if_stopped(&mut self, request: RequestId, machine: &mut Machine) {

@@ -185,8 +185,9 @@ impl CacheSpec {
         self.layers as usize * self.tensors.len()
     }
 
-    /// After this, no product of the spec's numbers overflows or is zero.
-    pub(crate) fn check(&self) -> Result<()> {
+    /// Whether a cache can have this spec. Every call that takes one asks this first.
+    // After this, no product of the spec's numbers overflows or is zero.
+    pub fn check(&self) -> Result<()> {
         let Self { layers, blocks, block_tokens, .. } = *self;
         ensure!(!self.tensors.is_empty(), NoTensors, "a layer has 0 tensors, and needs at least 1");
         ensure!(layers > 0, Layer, "a cache has 0 layers, and needs at least 1");

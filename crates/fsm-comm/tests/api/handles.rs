@@ -93,7 +93,7 @@ fn a_push_whose_layers_never_come_times_out() {
     let pair = Pair::new();
     let (push, layers) = stalled_push(&pair, Duration::from_millis(20));
     assert_fault(layers.computed(3), Fault::Layer, "layer 3 is not among the cache's 3");
-    assert_fault(push.wait_layer(0), Fault::Direction, "arrive at its peer");
+    assert_fault(push.wait_layer(0, LONG), Fault::Direction, "arrive at its peer");
     assert_eq!(push.wait().unwrap_err().kind(), ErrorKind::Timeout);
 }
 

@@ -94,6 +94,12 @@ impl Region {
     /// peer accepts what is stored there afterwards. Device memory that a peer has imported is
     /// [quarantined](crate::Stats::quarantined_bytes), and freed once the peer lets go or exits.
     pub fn close(self) -> Result<()> {
+        self.close_shared()
+    }
+
+    /// [Closes](Self::close) a region that other threads still hold. Their calls then fail as
+    /// [`Revoked`](ErrorKind::Revoked).
+    pub fn close_shared(&self) -> Result<()> {
         self.node.close().map(drop)
     }
 }

@@ -29,7 +29,7 @@ fn the_demo_takes_a_file_whose_layers_differ() {
         )
     });
     let folder = Folder::new();
-    let file = folder.write("uneven", &safetensors(&format!("{{{}}}", header.join(",")), 99));
+    let file = folder.write("uneven", safetensors(&format!("{{{}}}", header.join(",")), 99));
     let verified = format!("verified  all {} bytes", fs::metadata(&file).unwrap().len());
     assert_says(&xlane("demo").arg(file).succeeds(), &verified);
 }

@@ -1,8 +1,10 @@
 //! Other processes of this executable, driven by lines of JSON on their standard streams.
 
+use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
 use std::marker::PhantomData;
 use std::process::{self, ChildStdout, Command, Stdio};
+use std::sync::OnceLock;
 use std::time::Duration;
 use std::{env, thread};
 
@@ -19,6 +21,22 @@ pub(crate) const SECRET_VARIABLE: &str = "XLANE_SECRET";
 
 /// How long a child has to close its engine and its device in order, before it is killed.
 const GRACE: Duration = Duration::from_secs(5);
+
+static PROGRAM: OnceLock<Vec<OsString>> = OnceLock::new();
+
+/// Sets the words that start this command, where it is not an executable of its own.
+pub(crate) fn start_with(program: Vec<OsString>) {
+    PROGRAM.get_or_init(|| program);
+}
+
+fn this_command() -> io::Result<Command> {
+    let Some((program, arguments)) = PROGRAM.get().and_then(|words| words.split_first()) else {
+        return env::current_exe().map(Command::new);
+    };
+    let mut command = Command::new(program);
+    command.args(arguments);
+    Ok(command)
+}
 
 /// A part that a child plays: it is set up once, then answers requests in order.
 pub(crate) trait Role: Sized {
@@ -47,7 +65,7 @@ impl Family {
 
     /// Starts a child, which sets itself up while the caller goes on. It dies with this thread.
     pub(crate) fn spawn<R: Role>(&self, label: &str, setup: &R::Setup) -> Result<Child<R>> {
-        let mut process = Command::new(env::current_exe()?)
+        let mut process = this_command()?
             .args([SUBCOMMAND, R::NAME])
             .env(SECRET_VARIABLE, &self.secret)
             .stdin(Stdio::piped())

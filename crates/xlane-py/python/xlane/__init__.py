@@ -1,0 +1,107 @@
+"""Move KV caches between the processes and hosts of an LLM service.
+
+An `Engine` moves bytes between regions of memory. A `Cluster` on top of it moves the layers and
+blocks of typed caches, under leases. Times are in seconds, and failures are subclasses of `Error`.
+"""
+
+from ._cache import Cache, Part
+from ._cluster import Cluster
+from ._engine import Engine
+from ._errors import (
+    AlreadyExistsError,
+    CancelledError,
+    ClosedError,
+    DeviceError,
+    DisconnectedError,
+    Error,
+    ExpiredError,
+    ForkedError,
+    InvalidArgumentError,
+    LimitExceededError,
+    NotFoundError,
+    OutOfBoundsError,
+    OutOfMemoryError,
+    PermissionDeniedError,
+    ProtocolError,
+    RevokedError,
+    StaleError,
+    StuckError,
+    TimeoutError,
+    UnauthenticatedError,
+    UnconfirmedError,
+    UnreachableError,
+    UnsupportedError,
+    VersionMismatchError,
+    WrongTypeError,
+)
+from ._handles import Layers, Lease, Pending, Transfer
+from ._native import Array, Receipt, RemoteRegion, __version__
+from ._peer import Peer
+from ._region import Region, pooled
+from ._remote import Key, Remote
+from ._reports import (
+    Accepted,
+    Event,
+    LayersArrived,
+    LeaseReport,
+    LinkInfo,
+    PhaseStats,
+    Report,
+    Request,
+)
+from ._spec import CacheSpec, Tensor
+
+__all__ = [
+    "Accepted",
+    "AlreadyExistsError",
+    "Array",
+    "Cache",
+    "CacheSpec",
+    "CancelledError",
+    "ClosedError",
+    "Cluster",
+    "DeviceError",
+    "DisconnectedError",
+    "Engine",
+    "Error",
+    "Event",
+    "ExpiredError",
+    "ForkedError",
+    "InvalidArgumentError",
+    "Key",
+    "Layers",
+    "LayersArrived",
+    "Lease",
+    "LeaseReport",
+    "LimitExceededError",
+    "LinkInfo",
+    "NotFoundError",
+    "OutOfBoundsError",
+    "OutOfMemoryError",
+    "Part",
+    "Peer",
+    "Pending",
+    "PermissionDeniedError",
+    "PhaseStats",
+    "ProtocolError",
+    "Receipt",
+    "Region",
+    "Remote",
+    "RemoteRegion",
+    "Report",
+    "Request",
+    "RevokedError",
+    "StaleError",
+    "StuckError",
+    "Tensor",
+    "TimeoutError",
+    "Transfer",
+    "UnauthenticatedError",
+    "UnconfirmedError",
+    "UnreachableError",
+    "UnsupportedError",
+    "VersionMismatchError",
+    "WrongTypeError",
+    "__version__",
+    "pooled",
+]

@@ -1,0 +1,158 @@
+use std::time::Duration;
+
+use hixl_exec::{Options, Path, Pending, Priority};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
+
+use crate::errors::{Failure, Result};
+use crate::handle::{Handle, Operation};
+use crate::memory::{with_bytes, with_pieces};
+use crate::owned::Owned;
+use crate::region::Region;
+use crate::waiting::{aside, in_slices};
+use crate::words::{Word, seconds};
+
+/// How long a peer has to take the last messages of a link that is closed.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+/// A transfer that is done: every byte has arrived.
+#[pyclass(frozen, module = "xlane")]
+pub(crate) struct Receipt {
+    /// The bytes that moved.
+    #[pyo3(get)]
+    bytes: u64,
+    path: Option<Path>,
+}
+
+#[pymethods]
+impl Receipt {
+    /// How they moved: "pooled", "cma", "ring", "tcp", "ipc" or "local". None if there were none.
+    #[getter]
+    fn path(&self) -> Option<String> {
+        self.path.map(|path| path.to_string())
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<xlane.Receipt: {} bytes, by {}>", self.bytes, self.path().as_deref().unwrap_or("no path"))
+    }
+}
+
+impl From<hixl_exec::Receipt> for Receipt {
+    fn from(receipt: hixl_exec::Receipt) -> Self {
+        Self { bytes: receipt.bytes, path: Some(receipt.path) }
+    }
+}
+
+impl From<fsm_comm::Receipt> for Receipt {
+    fn from(receipt: fsm_comm::Receipt) -> Self {
+        Self { bytes: receipt.bytes, path: receipt.path }
+    }
+}
+
+/// A peer's region, for one life of that peer.
+#[pyclass(frozen, module = "xlane")]
+pub(crate) struct RemoteRegion {
+    region: hixl_exec::RemoteRegion,
+    /// The name that it was looked up by.
+    #[pyo3(get)]
+    name: String,
+}
+
+#[pymethods]
+impl RemoteRegion {
+    /// Its size.
+    #[getter]
+    fn nbytes(&self) -> u64 {
+        self.region.len()
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<xlane.RemoteRegion {:?}: {} bytes>", self.name, self.nbytes())
+    }
+}
+
+#[pyclass(frozen, module = "xlane._native")]
+pub(crate) struct Peer {
+    peer: Owned<hixl_exec::Peer>,
+    #[pyo3(get)]
+    address: String,
+    #[pyo3(get)]
+    transport: &'static str,
+}
+
+/// The arguments of a read or a write: whether it writes, the local region, the remote one, the
+/// pieces, the timeout, the notification and the priority.
+type Call<'py> = (bool, Bound<'py, PyAny>, Bound<'py, PyAny>, Bound<'py, PyAny>, f64, Option<Bound<'py, PyAny>>, PyBackedStr);
+
+impl Peer {
+    pub(crate) fn new(peer: hixl_exec::Peer) -> Self {
+        let (address, transport) = (peer.address().to_string(), peer.transport().word());
+        Self { peer: Owned::new(peer), address, transport }
+    }
+
+    /// Starts a transfer and gives it to `then`, all without the interpreter lock.
+    fn begin<T: Send>(&self, py: Python<'_>, call: Call<'_>, then: impl FnOnce(Pending<hixl_exec::Receipt>) -> T + Send) -> Result<T> {
+        let (write, local, remote, pieces, timeout, notify, priority) = call;
+        let (peer, local) = (self.peer.get()?, Region::inside(&local)?);
+        let not_remote = |_| Failure::wrong_type("a RemoteRegion, from Peer.region, is needed", &remote);
+        let (local, remote) = (local.get().open()?, &remote.cast::<RemoteRegion>().map_err(not_remote)?.get().region);
+        let mut options = Options::new(seconds(timeout)?).priority(Priority::parse(&priority)?);
+        if let Some(payload) = notify {
+            options = options.notify(with_bytes(&payload, <[u8]>::to_vec)?);
+        }
+        let start = if write { hixl_exec::Peer::start_write } else { hixl_exec::Peer::start_read };
+        Ok(with_pieces(&pieces, |pieces| py.detach(|| start(peer, local, remote, pieces, options).map(then)))??)
+    }
+}
+
+/// Waits for an operation. If Ctrl-C ends the wait, the operation has stopped by then.
+fn finish<T: Send>(py: Python<'_>, pending: Pending<T>) -> Result<T> {
+    let finished = |slice| pending.finishes_within(slice).then_some(());
+    if !pending.is_finished()
+        && let Err(interrupt) = in_slices(py, Duration::MAX, finished)
+    {
+        py.detach(|| drop(pending));
+        return Err(interrupt);
+    }
+    Ok(pending.wait()?)
+}
+
+#[pymethods]
+impl Peer {
+    fn region(&self, py: Python<'_>, name: String, timeout: f64) -> Result<RemoteRegion> {
+        let (peer, timeout) = (self.peer.get()?.clone(), seconds(timeout)?);
+        Ok(aside(py, move || peer.region(&name, timeout).map(|region| RemoteRegion { region, name }))??)
+    }
+
+    fn transfer(&self, py: Python<'_>, call: Call<'_>) -> Result<Receipt> {
+        // Most small transfers end here, with the interpreter lock released only once.
+        const AT_ONCE: Duration = Duration::from_millis(1);
+        let pending = self.begin(py, call, |pending| {
+            pending.finishes_within(AT_ONCE);
+            pending
+        })?;
+        finish(py, pending).map(Receipt::from)
+    }
+
+    fn start(&self, py: Python<'_>, call: Call<'_>) -> Result<Handle> {
+        let convert = |py: Python<'_>, receipt| Ok(Py::new(py, Receipt::from(receipt))?.into_any());
+        self.begin(py, call, |pending| Handle::new(Operation::new(pending, convert)))
+    }
+
+    fn notify(&self, py: Python<'_>, payload: &Bound<'_, PyAny>, timeout: f64) -> Result<()> {
+        let (peer, timeout) = (self.peer.get()?, seconds(timeout)?);
+        let payload = with_bytes(payload, <[u8]>::to_vec)?;
+        finish(py, py.detach(|| peer.start_notify(&payload, timeout))?)
+    }
+
+    fn check(&self) -> Result<()> {
+        Ok(self.peer.get()?.check()?)
+    }
+
+    fn close(&self, py: Python<'_>) {
+        if let Some(peer) = self.peer.if_ours() {
+            // The link is closed even if the peer does not hear of it.
+            let _ = py.detach(|| peer.disconnect(LAST_WORDS));
+        }
+    }
+}

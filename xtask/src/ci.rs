@@ -7,23 +7,22 @@ use xshell::cmd;
 
 use crate::prerequisite::{CLIPPY, PYTHON, RUSTFMT};
 use crate::workspace::Workspace;
-use crate::{backends, codegen, layering, suites, venv};
-
-const PYTHON_LINTERS: [&str; 3] = ["ruff==0.17.8", "mypy==2.5.0", venv::NUMPY];
+use crate::{backends, codegen, layering, python, suites};
 
 type Step = fn(&Workspace) -> Result<()>;
 
-const STEPS: [(&str, Step); 13] = [
+const STEPS: [(&str, Step); 14] = [
     ("rustfmt", rustfmt),
     ("layering", layering::check),
     ("codegen", codegen::check),
-    ("python", python),
+    ("python lint", python::lint),
     ("clippy", clippy),
     ("rustdoc", rustdoc),
     ("build", |workspace| suites::build(workspace).map(drop)),
     ("unit tests", suites::unit),
     ("doc tests", suites::doc),
     ("integration", backends::record),
+    ("pytest", python::test),
     ("benches", suites::benches),
     ("examples", suites::examples),
     ("back ends", backends::report),
@@ -79,13 +78,4 @@ fn clippy(Workspace { sh, .. }: &Workspace) -> Result<()> {
 
 fn rustdoc(Workspace { sh, .. }: &Workspace) -> Result<()> {
     Ok(cmd!(sh, "cargo doc --workspace --no-deps").env("RUSTDOCFLAGS", "--deny warnings").run()?)
-}
-
-fn python(Workspace { sh, metadata }: &Workspace) -> Result<()> {
-    let dir = metadata.target_directory.as_std_path().join("python");
-    let python = venv::ensure(sh, &dir.join("venv"), &PYTHON_LINTERS)?;
-    cmd!(sh, "{python} -m ruff format --check --no-cache").run()?;
-    cmd!(sh, "{python} -m ruff check --no-cache").run()?;
-    cmd!(sh, "{python} -m mypy --cache-dir {dir}/mypy").run()?;
-    Ok(())
 }

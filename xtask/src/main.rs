@@ -4,9 +4,11 @@ mod backends;
 mod ci;
 mod codegen;
 mod compare;
+mod e2e;
 mod gpu_test;
 mod layering;
 mod prerequisite;
+mod python;
 mod suites;
 mod venv;
 mod workspace;
@@ -36,6 +38,15 @@ enum Task {
         #[arg(value_name = "FILTER")]
         filters: Vec<String>,
     },
+    /// Lint, type-check and test the Python code
+    Python {
+        /// Passed on to pytest
+        #[arg(allow_hyphen_values = true)]
+        pytest_args: Vec<String>,
+    },
+    /// Install a real framework, and run a model through xlane with it
+    #[command(subcommand)]
+    E2e(e2e::Framework),
     /// Pack the device tests into target/gpu-test, to run on a machine with a GPU or an NPU
     GpuTest,
     /// Measure xlane beside NIXL, Mooncake and the limits of this host
@@ -49,6 +60,11 @@ fn run(task: Task) -> Result<()> {
         Task::Codegen { check: true } => codegen::check(&workspace),
         Task::Codegen { check: false } => codegen::rewrite(&workspace),
         Task::Integration { filters } => suites::integration(&workspace, &filters),
+        Task::Python { pytest_args } => {
+            python::lint(&workspace)?;
+            python::test_with(&workspace, &pytest_args)
+        }
+        Task::E2e(framework) => e2e::run(&workspace, framework),
         Task::GpuTest => gpu_test::run(&workspace),
         Task::Compare(options) => compare::run(&workspace, &options),
     }

@@ -27,3 +27,11 @@ pub(crate) fn ensure(sh: &Shell, dir: &Path, pip_args: &[&str]) -> Result<PathBu
     sh.write_file(stamp, wanted)?;
     Ok(python)
 }
+
+/// A folder for large downloads, where `cargo clean` leaves them alone.
+pub(crate) fn cache_dir(sh: &Shell, name: &str) -> Result<PathBuf> {
+    let dir = |variable| sh.var_os(variable).filter(|dir| !dir.is_empty()).map(PathBuf::from);
+    let cache = dir("XDG_CACHE_HOME").or_else(|| Some(dir("HOME")?.join(".cache")));
+    let cache = cache.context("there is nowhere to install packages; set XDG_CACHE_HOME")?;
+    Ok(sh.current_dir().join(cache).join("xlane").join(name))
+}

@@ -25,7 +25,11 @@ pub(crate) struct Engine {
 impl Engine {
     pub(crate) fn open(&self) -> Result<&hixl_exec::Engine> {
         let engine = self.engine.get()?;
-        if self.closed.load(Ordering::Relaxed) { Err(Failure::closed("the engine")) } else { Ok(engine) }
+        if self.closed.load(Ordering::Relaxed) {
+            Err(Failure::closed("the engine"))
+        } else {
+            Ok(engine)
+        }
     }
 }
 
@@ -59,15 +63,32 @@ impl Engine {
             builder = builder.peer_timeout(seconds(timeout)?);
         }
         let engine = py.detach(|| builder.build())?;
-        Ok(Self { address: engine.address().to_string(), engine: Owned::new(engine), closed: false.into() })
+        Ok(Self {
+            address: engine.address().to_string(),
+            engine: Owned::new(engine),
+            closed: false.into(),
+        })
     }
 
     /// Zeroed memory that no peer can name.
-    fn memory(&self, py: Python<'_>, nbytes: u64, device: &str, pinned_for: Option<&str>) -> Result<Array> {
+    fn memory(
+        &self,
+        py: Python<'_>,
+        nbytes: u64,
+        device: &str,
+        pinned_for: Option<&str>,
+    ) -> Result<Array> {
         memory::allocate(py, self.open()?, nbytes, device, pinned_for)
     }
 
-    fn alloc(&self, py: Python<'_>, name: &str, nbytes: u64, access: &str, device: &str) -> Result<Region> {
+    fn alloc(
+        &self,
+        py: Python<'_>,
+        name: &str,
+        nbytes: u64,
+        access: &str,
+        device: &str,
+    ) -> Result<Region> {
         Access::parse(access)?;
         self.register(py, name, &self.memory(py, nbytes, device, None)?, access)
     }
@@ -78,7 +99,9 @@ impl Engine {
 
     fn start_connect(&self, address: &str, timeout: f64) -> Result<Handle> {
         let pending = self.open()?.start_connect(address, seconds(timeout)?)?;
-        Ok(Handle::new(Operation::new(pending, |py, peer| Ok(Py::new(py, Peer::new(peer))?.into_any()))))
+        Ok(Handle::new(Operation::new(pending, |py, peer| {
+            Ok(Py::new(py, Peer::new(peer))?.into_any())
+        })))
     }
 
     fn peers(&self, py: Python<'_>) -> Result<Vec<Peer>> {

@@ -59,7 +59,8 @@ impl From<Failure> for PyErr {
             Failure::Python(error) => error,
             Failure::Ours(kind, message, fault) => Python::attach(|py| {
                 let errors = py.import("xlane._errors");
-                let made = errors.and_then(|errors| errors.call_method1("make", (kind, message, fault)));
+                let made =
+                    errors.and_then(|errors| errors.call_method1("make", (kind, message, fault)));
                 made.map_or_else(|error| error, PyErr::from_value)
             }),
         }

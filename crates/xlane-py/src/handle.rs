@@ -54,7 +54,8 @@ impl Handle {
 impl Handle {
     fn ends_within(&self, py: Python<'_>, patience: f64) -> Result<bool> {
         let work = self.work.get()?;
-        Ok(in_slices(py, seconds(patience)?, |slice| work.ends_within(slice).then_some(()))?.is_some())
+        Ok(in_slices(py, seconds(patience)?, |slice| work.ends_within(slice).then_some(()))?
+            .is_some())
     }
 
     fn ending(&self, py: Python<'_>) -> Result<Py<PyAny>> {
@@ -115,7 +116,10 @@ struct Stage<T> {
 }
 
 impl<T> Operation<T> {
-    pub(crate) fn new(pending: Pending<T>, convert: fn(Python<'_>, T) -> PyResult<Py<PyAny>>) -> Self {
+    pub(crate) fn new(
+        pending: Pending<T>,
+        convert: fn(Python<'_>, T) -> PyResult<Py<PyAny>>,
+    ) -> Self {
         Self { state: RwLock::new(Stage { pending: Some(pending), result: None }), convert }
     }
 }
@@ -127,7 +131,9 @@ impl<T: Clone + Send + Sync + 'static> Work for Operation<T> {
 
     fn has_ended_or_wakes(&self, waker: &Waker) -> bool {
         let mut stage = self.state.write();
-        if let Some(Poll::Ready(result)) = stage.pending.as_mut().map(|pending| poll(pending, waker)) {
+        if let Some(Poll::Ready(result)) =
+            stage.pending.as_mut().map(|pending| poll(pending, waker))
+        {
             *stage = Stage { pending: None, result: Some(result) };
         }
         stage.pending.is_none()
@@ -140,7 +146,11 @@ impl<T: Clone + Send + Sync + 'static> Work for Operation<T> {
     fn ending(&self, py: Python<'_>) -> Result<Py<PyAny>> {
         let result = py.detach(|| {
             let Stage { pending, result } = &mut *self.state.write();
-            result.get_or_insert_with(|| pending.take().expect("it is pending until it has a result").wait()).clone()
+            result
+                .get_or_insert_with(|| {
+                    pending.take().expect("it is pending until it has a result").wait()
+                })
+                .clone()
         });
         Ok((self.convert)(py, result?)?)
     }

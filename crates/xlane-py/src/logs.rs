@@ -36,7 +36,8 @@ impl Logs {
             *current = Some(records.clone());
         }
         // It fails in a child too, which has its parent's subscriber.
-        let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Forward));
+        let _ =
+            tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Forward));
         Ok(Self(records))
     }
 

@@ -33,7 +33,11 @@ impl Receipt {
     }
 
     fn __repr__(&self) -> String {
-        format!("<xlane.Receipt: {} bytes, by {}>", self.bytes, self.path().as_deref().unwrap_or("no path"))
+        format!(
+            "<xlane.Receipt: {} bytes, by {}>",
+            self.bytes,
+            self.path().as_deref().unwrap_or("no path")
+        )
     }
 }
 
@@ -82,7 +86,15 @@ pub(crate) struct Peer {
 
 /// The arguments of a read or a write: whether it writes, the local region, the remote one, the
 /// pieces, the timeout, the notification and the priority.
-type Call<'py> = (bool, Bound<'py, PyAny>, Bound<'py, PyAny>, Bound<'py, PyAny>, f64, Option<Bound<'py, PyAny>>, PyBackedStr);
+type Call<'py> = (
+    bool,
+    Bound<'py, PyAny>,
+    Bound<'py, PyAny>,
+    Bound<'py, PyAny>,
+    f64,
+    Option<Bound<'py, PyAny>>,
+    PyBackedStr,
+);
 
 impl Peer {
     pub(crate) fn new(peer: hixl_exec::Peer) -> Self {
@@ -91,22 +103,31 @@ impl Peer {
     }
 
     /// Starts a transfer and gives it to `then`, all without the interpreter lock.
-    fn begin<T: Send>(&self, py: Python<'_>, call: Call<'_>, then: impl FnOnce(Pending<hixl_exec::Receipt>) -> T + Send) -> Result<T> {
+    fn begin<T: Send>(
+        &self,
+        py: Python<'_>,
+        call: Call<'_>,
+        then: impl FnOnce(Pending<hixl_exec::Receipt>) -> T + Send,
+    ) -> Result<T> {
         let (write, local, remote, pieces, timeout, notify, priority) = call;
         let (peer, local) = (self.peer.get()?, Region::inside(&local)?);
-        let not_remote = |_| Failure::wrong_type("a RemoteRegion, from Peer.region, is needed", &remote);
-        let (local, remote) = (local.get().open()?, &remote.cast::<RemoteRegion>().map_err(not_remote)?.get().region);
+        let not_remote =
+            |_| Failure::wrong_type("a RemoteRegion, from Peer.region, is needed", &remote);
+        let (local, remote) =
+            (local.get().open()?, &remote.cast::<RemoteRegion>().map_err(not_remote)?.get().region);
         let mut options = Options::new(seconds(timeout)?).priority(Priority::parse(&priority)?);
         if let Some(payload) = notify {
             options = options.notify(with_bytes(&payload, <[u8]>::to_vec)?);
         }
         let start = if write { hixl_exec::Peer::start_write } else { hixl_exec::Peer::start_read };
-        Ok(with_pieces(&pieces, |pieces| py.detach(|| start(peer, local, remote, pieces, options).map(then)))??)
+        Ok(with_pieces(&pieces, |pieces| {
+            py.detach(|| start(peer, local, remote, pieces, options).map(then))
+        })??)
     }
 }
 
 /// Waits for an operation. If Ctrl-C ends the wait, the operation has stopped by then.
-fn finish<T: Send>(py: Python<'_>, pending: Pending<T>) -> Result<T> {
+fn finish<T: Send + Sync>(py: Python<'_>, pending: Pending<T>) -> Result<T> {
     let finished = |slice| pending.finishes_within(slice).then_some(());
     if !pending.is_finished()
         && let Err(interrupt) = in_slices(py, Duration::MAX, finished)
@@ -121,7 +142,9 @@ fn finish<T: Send>(py: Python<'_>, pending: Pending<T>) -> Result<T> {
 impl Peer {
     fn region(&self, py: Python<'_>, name: String, timeout: f64) -> Result<RemoteRegion> {
         let (peer, timeout) = (self.peer.get()?.clone(), seconds(timeout)?);
-        Ok(aside(py, move || peer.region(&name, timeout).map(|region| RemoteRegion { region, name }))??)
+        Ok(aside(py, move || {
+            peer.region(&name, timeout).map(|region| RemoteRegion { region, name })
+        })??)
     }
 
     fn transfer(&self, py: Python<'_>, call: Call<'_>) -> Result<Receipt> {

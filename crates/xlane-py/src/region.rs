@@ -22,11 +22,23 @@ pub(crate) struct Region {
 }
 
 impl Region {
-    pub(crate) fn new(py: Python<'_>, engine: &hixl_exec::Engine, name: &str, bytes: Array, access: Access) -> Result<Self> {
+    pub(crate) fn new(
+        py: Python<'_>,
+        engine: &hixl_exec::Engine,
+        name: &str,
+        bytes: Array,
+        access: Access,
+    ) -> Result<Self> {
         let registration = Registration::new(py, engine, name, vec![bytes], access)?;
         let region = registration.region();
         let (nbytes, device) = (region.len(), region.device().to_string());
-        Ok(Self { registration: Owned::new(registration), closed: false.into(), name: name.into(), nbytes, device })
+        Ok(Self {
+            registration: Owned::new(registration),
+            closed: false.into(),
+            name: name.into(),
+            nbytes,
+            device,
+        })
     }
 
     /// What an `xlane.Region` wraps.
@@ -39,7 +51,11 @@ impl Region {
 
     pub(crate) fn open(&self) -> Result<&hixl_exec::Region> {
         let registration = self.registration.get()?;
-        if self.closed.load(Ordering::Relaxed) { Err(self.closed()) } else { Ok(registration.region()) }
+        if self.closed.load(Ordering::Relaxed) {
+            Err(self.closed())
+        } else {
+            Ok(registration.region())
+        }
     }
 
     fn closed(&self) -> Failure {
@@ -56,7 +72,9 @@ impl Region {
     fn read<'py>(&self, py: Python<'py>, offset: u64, nbytes: u64) -> Result<Bound<'py, PyBytes>> {
         let region = self.open()?;
         xlane_core::span(offset, nbytes, self.nbytes).map_err(Failure::out_of_bounds)?;
-        let fill = |bytes: &mut [u8]| Ok(py.detach(|| region.read_at(offset, bytes)).map_err(Failure::from)?);
+        let fill = |bytes: &mut [u8]| {
+            Ok(py.detach(|| region.read_at(offset, bytes)).map_err(Failure::from)?)
+        };
         Ok(PyBytes::new_with(py, nbytes as usize, fill)?)
     }
 

@@ -30,9 +30,13 @@ pub(crate) fn in_slices<T: Send>(
 
 /// Runs a `call` that waits for a peer on a thread of its own. After Ctrl-C it goes on to its
 /// timeout, so it must touch no memory of the caller's.
-pub(crate) fn aside<T: Send + 'static>(py: Python<'_>, call: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+pub(crate) fn aside<T: Send + 'static>(
+    py: Python<'_>,
+    call: impl FnOnce() -> T + Send + 'static,
+) -> Result<T> {
     let (sender, receiver) = mpsc::channel();
-    let spawned = thread::Builder::new().name("xlane-call".into()).spawn(move || sender.send(call()).is_ok());
+    let spawned =
+        thread::Builder::new().name("xlane-call".into()).spawn(move || sender.send(call()).is_ok());
     spawned.map_err(|cause| xlane_core::Error::io("cannot start a thread", cause))?;
     let answer = in_slices(py, Duration::MAX, move |slice| match receiver.recv_timeout(slice) {
         Err(mpsc::RecvTimeoutError::Timeout) => None,

@@ -148,7 +148,9 @@ impl Cluster {
 
     fn adopt(&self, id: CacheId, layout: Layout, regions: Vec<Region>) -> Result<Cache> {
         let regions: Arc<[_]> = regions.into_iter().map(Arc::new).collect();
-        let store = self.driver.call(|machine, _| machine.add_cache(id, layout.clone(), regions.clone()))?;
+        let store = self
+            .driver
+            .call(|machine, _| machine.add_cache(id, layout.clone(), regions.clone()))?;
         Ok(Cache { id, layout, store: Store { driver: self.driver.clone(), id: store, regions } })
     }
 }

@@ -35,7 +35,10 @@ impl Store {
         if !self.regions.is_empty() {
             self.driver.call(|machine, _| machine.remove_store(self.id));
         }
-        Ok(std::mem::take(&mut self.regions).iter().map(|region| region.close_shared()).fold(Ok(()), Result::and)?)
+        Ok(std::mem::take(&mut self.regions)
+            .iter()
+            .map(|region| region.close_shared())
+            .fold(Ok(()), Result::and)?)
     }
 }
 
@@ -72,8 +75,12 @@ impl Cluster {
     /// Unlike a cache's blocks, its bytes are not guarded against other requests.
     pub fn expose(&self, region: &Region, access: Access) -> Result<Exposed> {
         let (name, memory) = (region.name().to_owned(), Arc::new(alias(region, "exposed")?));
-        let id =
-            self.driver.call(|machine, _| machine.expose(&name, memory.clone(), region.len(), access))?;
-        Ok(Exposed { name, store: Store { driver: self.driver.clone(), id, regions: [memory].into() } })
+        let id = self
+            .driver
+            .call(|machine, _| machine.expose(&name, memory.clone(), region.len(), access))?;
+        Ok(Exposed {
+            name,
+            store: Store { driver: self.driver.clone(), id, regions: [memory].into() },
+        })
     }
 }

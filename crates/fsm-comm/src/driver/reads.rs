@@ -149,7 +149,9 @@ impl Reads {
     }
 
     pub(super) fn is_reading_from(&self, link: LinkId) -> bool {
-        [Priority::Bulk, Priority::Urgent].iter().any(|&lane| self.lanes.contains_key(&(link, lane)))
+        [Priority::Bulk, Priority::Urgent]
+            .iter()
+            .any(|&lane| self.lanes.contains_key(&(link, lane)))
     }
 
     fn end_if_stopped(&mut self, request: RequestId, machine: &mut Machine) {

@@ -59,7 +59,9 @@ def span(name: str, value: Span | None, bits: int) -> tuple[int, int] | None:
 
 def integers(name: str, values: Integers, columns: int | None, bits: int) -> NDArray[Any]:
     """A list, or rows of `columns`, as a contiguous array of unsigned integers."""
-    wanted = f"{name} must be " + (f"rows of {columns} integers" if columns else "a list of integers")
+    wanted = f"{name} must be " + (
+        f"rows of {columns} integers" if columns else "a list of integers"
+    )
     try:
         array = np.asarray(values)
         if array.dtype.kind in "fO" and isinstance(values, (list, tuple)):

@@ -27,30 +27,40 @@ class Part:
 class Cache(Closing):
     """A KV cache. It lasts until it, or its cluster, is closed."""
 
-    def __init__(self, id: int, spec: CacheSpec, native: _native.Cache, forget: Callable[[Cache], None]) -> None:
+    def __init__(
+        self, id: int, spec: CacheSpec, native: _native.Cache, forget: Callable[[Cache], None]
+    ) -> None:
         self.id = id
         self.spec = spec
         self._native = native
         self._forget = forget
 
-    def blocks(self, blocks: Integers, *, layers: Span | None = None, tokens: Tokens | None = None) -> Part:
+    def blocks(
+        self, blocks: Integers, *, layers: Span | None = None, tokens: Tokens | None = None
+    ) -> Part:
         """These blocks of a paged cache, in the order of their tokens."""
         return Part(self, _arguments.blocks(blocks), window(layers, tokens))
 
-    def slot(self, batch_index: int, *, layers: Span | None = None, tokens: Tokens | None = None) -> Part:
+    def slot(
+        self, batch_index: int, *, layers: Span | None = None, tokens: Tokens | None = None
+    ) -> Part:
         """The slot at `batch_index`."""
-        return Part(self, _arguments.natural("batch_index", batch_index, 32), window(layers, tokens))
+        return Part(
+            self, _arguments.natural("batch_index", batch_index, 32), window(layers, tokens)
+        )
 
     def tensor(self, layer: int, tensor: int = 0) -> _native.Array:
         """A view of a layer's `tensor`-th tensor, for `numpy.asarray` or `torch.from_dlpack`."""
         layer, tensor = _arguments.natural("layer", layer), _arguments.natural("tensor", tensor)
         layers, tensors = self.spec.layers, len(self.spec.tensors)
         if layer >= layers or tensor >= tensors:
-            raise OutOfBoundsError(f"there is no tensor {tensor} of layer {layer} in {layers} layers of {tensors}")
+            raise OutOfBoundsError(
+                f"there is no tensor {tensor} of layer {layer} in {layers} layers of {tensors}"
+            )
         return self._native.tensor(layer * tensors + tensor)
 
     def allow(self, access: Access) -> None:
-        """Lets peers read or write any of its blocks by its id, with no lease. At first they can't."""
+        """Lets peers read or write its blocks by its id, with no lease. At first they cannot."""
         self._native.allow(access)
 
     def close(self) -> None:

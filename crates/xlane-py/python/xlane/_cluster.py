@@ -45,7 +45,15 @@ class Cluster(Closing):
     heads that both ends hold. An "urgent" one overtakes "bulk" ones.
     """
 
-    def __init__(self, engine: Engine, id: int, role: Role = "mix", *, grace: float = 1.0, events: bool = False) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        id: int,
+        role: Role = "mix",
+        *,
+        grace: float = 1.0,
+        events: bool = False,
+    ) -> None:
         self.engine = instance("engine", engine, Engine)
         self.id = natural("id", id)
         self._native = _native.Cluster(engine._native, self.id, role, grace, events)
@@ -75,7 +83,9 @@ class Cluster(Closing):
         """
         return _only(self.link_all([address], timeout))
 
-    def link_all(self, addresses: Iterable[str], timeout: float = DEFAULT_TIMEOUT) -> list[int | Error]:
+    def link_all(
+        self, addresses: Iterable[str], timeout: float = DEFAULT_TIMEOUT
+    ) -> list[int | Error]:
         """Links with many clusters at once, and gives an id or an error for each."""
         return self._native.link([instance("address", each, str) for each in addresses], timeout)
 
@@ -83,7 +93,9 @@ class Cluster(Closing):
         """Raises unless `peer` answers."""
         _only(self.check_all([peer], timeout))
 
-    def check_all(self, peers: Iterable[int], timeout: float = DEFAULT_TIMEOUT) -> list[Error | None]:
+    def check_all(
+        self, peers: Iterable[int], timeout: float = DEFAULT_TIMEOUT
+    ) -> list[Error | None]:
         """Checks many peers at once, and gives None or an error for each."""
         return self._native.check(_ids(peers), timeout)
 
@@ -91,7 +103,9 @@ class Cluster(Closing):
         """Lets open requests finish, and closes the link. `force` fails them, and needs no peer."""
         _only(self.unlink_all([peer], timeout, force=force))
 
-    def unlink_all(self, peers: Iterable[int], timeout: float = DEFAULT_TIMEOUT, *, force: bool = False) -> list[Error | None]:
+    def unlink_all(
+        self, peers: Iterable[int], timeout: float = DEFAULT_TIMEOUT, *, force: bool = False
+    ) -> list[Error | None]:
         """Unlinks many peers at once, and gives None or an error for each."""
         return self._native.unlink(_ids(peers), timeout, force)
 
@@ -105,8 +119,10 @@ class Cluster(Closing):
 
     # Caches
 
-    def allocate(self, id: int, spec: CacheSpec, *, device: str = "host", pinned_for: str | None = None) -> Cache:
-        """A zeroed cache on `device`; on the host it is pooled, unless it is `pinned_for` a device."""
+    def allocate(
+        self, id: int, spec: CacheSpec, *, device: str = "host", pinned_for: str | None = None
+    ) -> Cache:
+        """A zeroed cache on `device`. On the host it is pooled, or else `pinned_for` a device."""
         shapes = [instance("spec", spec, CacheSpec).shape(n) for n in range(len(spec.tensors))]
         places, end = [], 0
         for tensor, shape in spec.layers * list(zip(spec.tensors, shapes)):
@@ -131,7 +147,17 @@ class Cluster(Closing):
 
     # Transfers
 
-    def pull(self, source: Remote, into: Part, timeout: float = DEFAULT_TIMEOUT, *, priority: Priority = "bulk", reshard: bool = False, by_layer: bool = False, keep_lease: bool = False) -> Transfer:
+    def pull(
+        self,
+        source: Remote,
+        into: Part,
+        timeout: float = DEFAULT_TIMEOUT,
+        *,
+        priority: Priority = "bulk",
+        reshard: bool = False,
+        by_layer: bool = False,
+        keep_lease: bool = False,
+    ) -> Transfer:
         """Starts to fill blocks here from a peer's. This end's checks raise at once.
 
         `by_layer` reports each layer as it arrives. `keep_lease` keeps a successful pull from
@@ -140,34 +166,65 @@ class Cluster(Closing):
         terms = timeout, priority, reshard, by_layer, keep_lease
         return Transfer(*self._native.start(False, *self._ends(into, source), terms), self)
 
-    def push(self, source: Part, to: Remote, timeout: float = DEFAULT_TIMEOUT, *, priority: Priority = "bulk", reshard: bool = False, by_layer: bool = False) -> Transfer:
+    def push(
+        self,
+        source: Part,
+        to: Remote,
+        timeout: float = DEFAULT_TIMEOUT,
+        *,
+        priority: Priority = "bulk",
+        reshard: bool = False,
+        by_layer: bool = False,
+    ) -> Transfer:
         """Starts to fill a peer's blocks from these, which must not change until it has ended."""
         terms = timeout, priority, reshard, by_layer, False
         return Transfer(*self._native.start(True, *self._ends(source, to), terms), self)
 
-    def push_layers(self, source: Part, to: Remote, timeout: float = DEFAULT_TIMEOUT, *, priority: Priority = "bulk", reshard: bool = False) -> tuple[Transfer, Layers]:
+    def push_layers(
+        self,
+        source: Part,
+        to: Remote,
+        timeout: float = DEFAULT_TIMEOUT,
+        *,
+        priority: Priority = "bulk",
+        reshard: bool = False,
+    ) -> tuple[Transfer, Layers]:
         """Starts a `push` of layers that have yet to be computed. `timeout` includes that."""
         terms = timeout, priority, reshard, False, False
         id, handle, layers = self._native.push_layers(*self._ends(source, to), terms)
         return Transfer(id, handle, self), Layers(layers, self)
 
     def cancel(self, request: int) -> None:
-        """Fails the request with this id, a peer's or ours. Its `Report` says when it has stopped."""
+        """Fails a request, a peer's or ours, by its id. Its `Report` says when it has stopped."""
         self._native.cancel(natural("request", request))
 
-    def copy(self, source: Part, to: Part | Sequence[Part], timeout: float = DEFAULT_TIMEOUT, *, reshard: bool = False) -> Receipt:
+    def copy(
+        self,
+        source: Part,
+        to: Part | Sequence[Part],
+        timeout: float = DEFAULT_TIMEOUT,
+        *,
+        reshard: bool = False,
+    ) -> Receipt:
         """Copies one part to one or many, within this cluster, on the host or on devices."""
-        parts = [instance("part", part, Part)._native for part in (source, *(to if isinstance(to, Sequence) else [to]))]
+        parts = [
+            instance("part", part, Part)._native
+            for part in (source, *(to if isinstance(to, Sequence) else [to]))
+        ]
         return self._native.copy(parts[0], parts[1:], (timeout, "bulk", reshard, False, False))
 
-    def swap(self, source: Cache, to: Cache, pairs: Integers, timeout: float = DEFAULT_TIMEOUT) -> Receipt:
+    def swap(
+        self, source: Cache, to: Cache, pairs: Integers, timeout: float = DEFAULT_TIMEOUT
+    ) -> Receipt:
         """Copies the first block of each pair in `source` to the second in `to`."""
         columns = _arguments.integers("pairs", pairs, 2, 32).T
         return self.copy(source.blocks(columns[0]), to.blocks(columns[1]), timeout)
 
     # Leases
 
-    def offer(self, key: Key | str, part: Part, duration: float, *, readers: int | None = None) -> Lease:
+    def offer(
+        self, key: Key | str, part: Part, duration: float, *, readers: int | None = None
+    ) -> Lease:
         """Lets peers pull `part` by `key`. Its blocks must not change until the lease has ended.
 
         That is after `duration`, or once `readers` peers have pulled or released it: by default
@@ -180,10 +237,12 @@ class Cluster(Closing):
     def reserve(self, key: Key | str, part: Part, duration: float) -> Lease:
         """Keeps `part` for pushes to `key`, until they have filled it, one fails, or time is up."""
         key = as_key(key)
-        return Lease(key, self._native.reserve(key, instance("part", part, Part)._native, duration), self)
+        return Lease(
+            key, self._native.reserve(key, instance("part", part, Part)._native, duration), self
+        )
 
     def withdraw(self, key: Key | str) -> LeaseReport | None:
-        """Ends this cluster's lease on `key`, if any, and waits until its transfers have stopped."""
+        """Ends this cluster's lease on `key`, if any, and waits for its transfers to stop."""
         return self._native.withdraw(as_key(key))
 
     def renew(self, peer: int, key: Key | str, timeout: float = DEFAULT_TIMEOUT) -> None:
@@ -209,7 +268,9 @@ class Cluster(Closing):
 
     @staticmethod
     def _ends(local: Part, remote: Remote) -> tuple[_native.Part, _native.Remote]:
-        return instance("this end", local, Part)._native, instance("the peer's end", remote, Remote)._native
+        return instance("this end", local, Part)._native, instance(
+            "the peer's end", remote, Remote
+        )._native
 
     def _keep(self, id: int, spec: CacheSpec, tensors: list[_native.Array]) -> Cache:
         id = natural("id", id)

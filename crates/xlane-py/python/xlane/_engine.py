@@ -50,7 +50,9 @@ class Engine(Closing):
         """What peers connect to, as "host:port"."""
         return self._native.address
 
-    def alloc(self, name: str, nbytes: int, *, access: Access = "read_write", device: str = "host") -> Region:
+    def alloc(
+        self, name: str, nbytes: int, *, access: Access = "read_write", device: str = "host"
+    ) -> Region:
         """A zeroed region. On the host it is pooled, the fastest kind for peers on this host.
 
         `access` is what peers may do with it.

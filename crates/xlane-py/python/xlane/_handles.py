@@ -24,7 +24,12 @@ class Pending(Generic[T]):
     Ctrl-C during `wait`, or cancelling the task that awaits it, cancels the operation.
     """
 
-    def __init__(self, handle: _native.Handle, owner: object, convert: Callable[[Any], T] = lambda value: value) -> None:
+    def __init__(
+        self,
+        handle: _native.Handle,
+        owner: object,
+        convert: Callable[[Any], T] = lambda value: value,
+    ) -> None:
         self._handle = handle
         self._owner = owner
         self._convert = convert

@@ -35,24 +35,64 @@ class Peer(Closing):
         """Looks up the peer's region called `name`."""
         return self._native.region(name, timeout)
 
-    def read(self, local: Region, remote: RemoteRegion, pieces: Integers, timeout: float = DEFAULT_TIMEOUT, notify: bytes | None = None, *, priority: Priority = "bulk") -> Receipt:
+    def read(
+        self,
+        local: Region,
+        remote: RemoteRegion,
+        pieces: Integers,
+        timeout: float = DEFAULT_TIMEOUT,
+        notify: bytes | None = None,
+        *,
+        priority: Priority = "bulk",
+    ) -> Receipt:
         """Copies `pieces` from `remote` to `local`. However it ends, nothing lands afterwards."""
         return self._native.transfer((False, local, remote, pieces, timeout, notify, priority))
 
-    def write(self, local: Region, remote: RemoteRegion, pieces: Integers, timeout: float = DEFAULT_TIMEOUT, notify: bytes | None = None, *, priority: Priority = "bulk") -> Receipt:
+    def write(
+        self,
+        local: Region,
+        remote: RemoteRegion,
+        pieces: Integers,
+        timeout: float = DEFAULT_TIMEOUT,
+        notify: bytes | None = None,
+        *,
+        priority: Priority = "bulk",
+    ) -> Receipt:
         """Copies `pieces` from `local` to `remote`. However it ends, `local` can then be reused.
 
         After an `UnconfirmedError` the write may still complete, with the original bytes only.
         """
         return self._native.transfer((True, local, remote, pieces, timeout, notify, priority))
 
-    def start_read(self, local: Region, remote: RemoteRegion, pieces: Integers, timeout: float = DEFAULT_TIMEOUT, notify: bytes | None = None, *, priority: Priority = "bulk") -> Pending[Receipt]:
+    def start_read(
+        self,
+        local: Region,
+        remote: RemoteRegion,
+        pieces: Integers,
+        timeout: float = DEFAULT_TIMEOUT,
+        notify: bytes | None = None,
+        *,
+        priority: Priority = "bulk",
+    ) -> Pending[Receipt]:
         """Starts a `read`."""
-        return Pending(self._native.start((False, local, remote, pieces, timeout, notify, priority)), self)
+        return Pending(
+            self._native.start((False, local, remote, pieces, timeout, notify, priority)), self
+        )
 
-    def start_write(self, local: Region, remote: RemoteRegion, pieces: Integers, timeout: float = DEFAULT_TIMEOUT, notify: bytes | None = None, *, priority: Priority = "bulk") -> Pending[Receipt]:
+    def start_write(
+        self,
+        local: Region,
+        remote: RemoteRegion,
+        pieces: Integers,
+        timeout: float = DEFAULT_TIMEOUT,
+        notify: bytes | None = None,
+        *,
+        priority: Priority = "bulk",
+    ) -> Pending[Receipt]:
         """Starts a `write`. Leave the source's bytes alone until it has ended."""
-        return Pending(self._native.start((True, local, remote, pieces, timeout, notify, priority)), self)
+        return Pending(
+            self._native.start((True, local, remote, pieces, timeout, notify, priority)), self
+        )
 
     def notify(self, payload: bytes, timeout: float = DEFAULT_TIMEOUT) -> None:
         """Gives the peer a notification with no data, and waits until it has arrived."""

@@ -47,13 +47,18 @@ class Region(_native.Exporter, Closing):
         """Where it is: "host", "ascend:N" or "cuda:N"."""
         return self._native.device
 
-    def array(self, dtype: Any = "uint8", shape: int | Sequence[int] | None = None, offset: int = 0) -> _native.Array:
+    def array(
+        self, dtype: Any = "uint8", shape: int | Sequence[int] | None = None, offset: int = 0
+    ) -> _native.Array:
         """A typed view from `offset`, by default to the end, for NumPy or `torch.from_dlpack`."""
         name = _arguments.dtype_name(dtype)
         size, offset = _arguments.dtype_size(name), _arguments.natural("offset", offset)
         if shape is None:
             shape = max(self.nbytes - offset, 0) // size
-        sizes = [_arguments.natural("shape", n, 40) for n in (shape if isinstance(shape, Sequence) else [shape])]
+        sizes = [
+            _arguments.natural("shape", n, 40)
+            for n in (shape if isinstance(shape, Sequence) else [shape])
+        ]
         strides = [size * math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
         if any(stride >> 63 for stride in strides):
             raise InvalidArgumentError(f"the shape {shape} is too large")

@@ -38,7 +38,11 @@ class Key:
         return cls(str(name), str(model))
 
     def __str__(self) -> str:
-        return f"request {self.name!r}" if self.model is None else f"prefix {self.name!r} of {self.model!r}"
+        return (
+            f"request {self.name!r}"
+            if self.model is None
+            else f"prefix {self.name!r} of {self.model!r}"
+        )
 
 
 def as_key(key: Key | str) -> Key:
@@ -52,19 +56,39 @@ class Remote:
         self._native = native
 
     @classmethod
-    def key(cls, peer: int, key: Key | str, *, layers: Span | None = None, tokens: Tokens | None = None) -> Remote:
+    def key(
+        cls, peer: int, key: Key | str, *, layers: Span | None = None, tokens: Tokens | None = None
+    ) -> Remote:
         """The blocks that `peer` has offered or reserved under `key`."""
         native = _native.Remote.key(_arguments.natural("peer", peer), as_key(key))
         return cls(native.narrow(window(layers, tokens)))
 
     @classmethod
-    def blocks(cls, peer: int, cache: int, blocks: Integers, *, layers: Span | None = None, tokens: Tokens | None = None) -> Remote:
+    def blocks(
+        cls,
+        peer: int,
+        cache: int,
+        blocks: Integers,
+        *,
+        layers: Span | None = None,
+        tokens: Tokens | None = None,
+    ) -> Remote:
         """Blocks of a paged cache that allows it. No lease keeps them."""
         ids = _arguments.natural("peer", peer), _arguments.natural("cache", cache)
-        return cls(_native.Remote.blocks(*ids, _arguments.blocks(blocks)).narrow(window(layers, tokens)))
+        return cls(
+            _native.Remote.blocks(*ids, _arguments.blocks(blocks)).narrow(window(layers, tokens))
+        )
 
     @classmethod
-    def slot(cls, peer: int, cache: int, batch_index: int, *, layers: Span | None = None, tokens: Tokens | None = None) -> Remote:
+    def slot(
+        cls,
+        peer: int,
+        cache: int,
+        batch_index: int,
+        *,
+        layers: Span | None = None,
+        tokens: Tokens | None = None,
+    ) -> Remote:
         """A batch slot of a cache that allows it. No lease keeps it."""
         ids = _arguments.natural("peer", peer), _arguments.natural("cache", cache)
         native = _native.Remote.slot(*ids, _arguments.natural("batch_index", batch_index, 32))

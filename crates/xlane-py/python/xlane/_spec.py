@@ -58,16 +58,38 @@ class CacheSpec:
     def __post_init__(self) -> None:
         for name in "layers", "blocks", "block_tokens", "rank", "ranks":
             vars(self)[name] = _arguments.natural(name, getattr(self, name), 32)
-        vars(self)["tensors"] = tuple(_arguments.instance("a tensor", tensor, Tensor) for tensor in self.tensors)
+        vars(self)["tensors"] = tuple(
+            _arguments.instance("a tensor", tensor, Tensor) for tensor in self.tensors
+        )
         _native.Spec(self)
 
     @classmethod
-    def paged(cls, layers: int, tensors: Iterable[Tensor], blocks: int, block_tokens: int, *, order: Order = "token_major", rank: int = 0, ranks: int = 1) -> CacheSpec:
+    def paged(
+        cls,
+        layers: int,
+        tensors: Iterable[Tensor],
+        blocks: int,
+        block_tokens: int,
+        *,
+        order: Order = "token_major",
+        rank: int = 0,
+        ranks: int = 1,
+    ) -> CacheSpec:
         """`layers` layers, each with `tensors`, in `blocks` blocks of `block_tokens` tokens."""
         return cls("paged", layers, tuple(tensors), blocks, block_tokens, order, rank, ranks)
 
     @classmethod
-    def slots(cls, layers: int, tensors: Iterable[Tensor], slots: int, slot_tokens: int, *, order: Order = "token_major", rank: int = 0, ranks: int = 1) -> CacheSpec:
+    def slots(
+        cls,
+        layers: int,
+        tensors: Iterable[Tensor],
+        slots: int,
+        slot_tokens: int,
+        *,
+        order: Order = "token_major",
+        rank: int = 0,
+        ranks: int = 1,
+    ) -> CacheSpec:
         """`layers` layers, each with `tensors`, in a batch of `slots` slots of `slot_tokens`."""
         return cls("slots", layers, tuple(tensors), slots, slot_tokens, order, rank, ranks)
 

@@ -27,7 +27,13 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    pub(super) fn register(py: Python<'_>, cluster: &fsm_comm::Cluster, id: CacheId, spec: &Spec, tensors: Vec<Array>) -> Result<Self> {
+    pub(super) fn register(
+        py: Python<'_>,
+        cluster: &fsm_comm::Cluster,
+        id: CacheId,
+        spec: &Spec,
+        tensors: Vec<Array>,
+    ) -> Result<Self> {
         let per_layer = spec.spec.tensors().len();
         let strides = |(index, tensor)| {
             let (layer, position) = (index / per_layer, index % per_layer);
@@ -54,7 +60,8 @@ impl Cache {
 impl Cache {
     fn tensor(&self, index: usize) -> Result<Array> {
         let open = self.open()?;
-        let (tensors, unknown) = (open.cache.spec().tensors(), || Failure::out_of_bounds("no such tensor"));
+        let (tensors, unknown) =
+            (open.cache.spec().tensors(), || Failure::out_of_bounds("no such tensor"));
         let mut array = open.tensors.get(index).ok_or_else(unknown)?.clone();
         array.dtype = Some(tensors[index % tensors.len()].dtype);
         Ok(array)
@@ -67,7 +74,9 @@ impl Cache {
     }
 
     fn close(&self, py: Python<'_>) -> Result<()> {
-        let Some(open) = self.open.if_ours().and_then(|open| open.lock().take()) else { return Ok(()) };
+        let Some(open) = self.open.if_ours().and_then(|open| open.lock().take()) else {
+            return Ok(());
+        };
         Ok(py.detach(|| match Arc::try_unwrap(open) {
             Ok(open) => open.cache.close(),
             // Another thread is in a call with it, and will drop it. The memory closes now.
@@ -77,16 +86,28 @@ impl Cache {
 }
 
 /// Checks a tensor against the spec. The error continues a sentence about the tensor.
-fn strides_of(array: &Array, Spec { spec, order }: &Spec, position: usize) -> Result<Strides, String> {
+fn strides_of(
+    array: &Array,
+    Spec { spec, order }: &Spec,
+    position: usize,
+) -> Result<Strides, String> {
     let tensor = spec.tensors()[position];
-    let is_float = |dtype| matches!(dtype, DType::F8E4M3 | DType::F8E5M2 | DType::F16 | DType::BF16 | DType::F32 | DType::F64);
-    if array.item_size != tensor.dtype.size() || array.dtype.is_some_and(|dtype| dtype != tensor.dtype && is_float(dtype)) {
+    let is_float = |dtype| {
+        matches!(
+            dtype,
+            DType::F8E4M3 | DType::F8E5M2 | DType::F16 | DType::BF16 | DType::F32 | DType::F64
+        )
+    };
+    if array.item_size != tensor.dtype.size()
+        || array.dtype.is_some_and(|dtype| dtype != tensor.dtype && is_float(dtype))
+    {
         let found = array.dtype.map_or("another type", Word::word);
         return Err(format!("holds {found}, and the spec says {}", tensor.dtype.word()));
     }
     let heads = spec.heads(position).len() as u64;
     let head_axis = if *order == Order::HeadMajor { 1 } else { 2 };
-    let mut expected = vec![spec.blocks().into(), spec.block_tokens().into(), tensor.head_dim.into()];
+    let mut expected =
+        vec![spec.blocks().into(), spec.block_tokens().into(), tensor.head_dim.into()];
     expected.insert(head_axis, heads);
     let (mut shape, mut strides) = (array.shape.clone(), array.strides.clone());
     if heads == 1 && shape.len() == 3 {
@@ -96,18 +117,31 @@ fn strides_of(array: &Array, Spec { spec, order }: &Spec, position: usize) -> Re
     if shape != expected {
         return Err(format!("has the shape {:?}, and the spec says {expected:?}", array.shape));
     }
-    let stride = |axis: usize| if shape[axis] == 1 { Some(0) } else { u64::try_from(strides[axis]).ok() };
+    let stride =
+        |axis: usize| if shape[axis] == 1 { Some(0) } else { u64::try_from(strides[axis]).ok() };
     match (stride(0), stride(3 - head_axis), stride(head_axis), stride(3)) {
-        (Some(block), Some(token), Some(head), Some(element)) if shape[3] == 1 || element == array.item_size => {
+        (Some(block), Some(token), Some(head), Some(element))
+            if shape[3] == 1 || element == array.item_size =>
+        {
             Ok(Strides::new(block, token, head))
         }
-        _ => Err(format!("has strides of {:?} bytes: one runs backwards, or the last has gaps", array.strides)),
+        _ => Err(format!(
+            "has strides of {:?} bytes: one runs backwards, or the last has gaps",
+            array.strides
+        )),
     }
 }
 
-/// Makes one region for each run of tensors that overlap, or on the host that touch, and gives
-/// each tensor's region and offset. A device cannot export a range that spans two allocations.
-fn register_allocations(py: Python<'_>, engine: &fsm_comm::Engine, tensors: &[Array]) -> Result<(Vec<Registration>, Vec<(usize, u64)>)> {
+/// Which of its cache's regions a tensor is in, and at what offset.
+type Home = (usize, u64);
+
+/// Makes one region for each run of tensors that overlap, or on the host that touch. A device
+/// cannot export a range that spans two allocations.
+fn register_allocations(
+    py: Python<'_>,
+    engine: &fsm_comm::Engine,
+    tensors: &[Array],
+) -> Result<(Vec<Registration>, Vec<Home>)> {
     let extents = tensors.iter().map(Array::extent).collect::<Result<Vec<_>>>()?;
     let mut order: Vec<_> = (0..tensors.len()).collect();
     order.sort_by_cached_key(|&index| (tensors[index].place().to_string(), extents[index].start));
@@ -117,7 +151,9 @@ fn register_allocations(py: Python<'_>, engine: &fsm_comm::Engine, tensors: &[Ar
     for index in order {
         let (tensor, extent) = (&tensors[index], &extents[index]);
         let continues = |earlier: &Vec<Array>| {
-            let touches = extent.start == run.end && (tensor.place() == xlane_core::DeviceId::HOST || tensor.shares_owner(&earlier[0]));
+            let touches = extent.start == run.end
+                && (tensor.place() == xlane_core::DeviceId::HOST
+                    || tensor.shares_owner(&earlier[0]));
             earlier[0].place() == tensor.place() && (extent.start < run.end || touches)
         };
         if !runs.last().is_some_and(continues) {

@@ -9,7 +9,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use fsm_comm::{Access, CacheId, ClusterId, Events, Exposed, Lease, LeaseTerms, RequestId, Role, Transfer};
+use fsm_comm::{
+    Access, CacheId, ClusterId, Events, Exposed, Lease, LeaseTerms, RequestId, Role, Transfer,
+};
 use parking_lot::Mutex;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -46,24 +48,40 @@ pub(crate) struct Cluster {
 impl Cluster {
     fn open(&self) -> Result<&Arc<fsm_comm::Cluster>> {
         let cluster = &self.inner.get()?.cluster;
-        if self.closed.load(Ordering::Relaxed) { Err(Failure::closed(cluster.id())) } else { Ok(cluster) }
+        if self.closed.load(Ordering::Relaxed) {
+            Err(Failure::closed(cluster.id()))
+        } else {
+            Ok(cluster)
+        }
     }
 
     /// Makes a call that waits for no peer.
-    fn call<T: Send>(&self, py: Python<'_>, call: impl FnOnce(&fsm_comm::Cluster) -> T + Send) -> Result<T> {
+    fn call<T: Send>(
+        &self,
+        py: Python<'_>,
+        call: impl FnOnce(&fsm_comm::Cluster) -> T + Send,
+    ) -> Result<T> {
         let cluster = self.open()?;
         Ok(py.detach(|| call(cluster)))
     }
 
     /// Makes a call that waits for peers.
-    fn ask<T: Send + 'static>(&self, py: Python<'_>, call: impl FnOnce(&fsm_comm::Cluster) -> T + Send + 'static) -> Result<T> {
+    fn ask<T: Send + 'static>(
+        &self,
+        py: Python<'_>,
+        call: impl FnOnce(&fsm_comm::Cluster) -> T + Send + 'static,
+    ) -> Result<T> {
         let cluster = self.open()?.clone();
         aside(py, move || call(&cluster))
     }
 }
 
 /// A value or an error for each.
-fn each<'py, T, V: IntoPyObject<'py>>(py: Python<'py>, results: Vec<fsm_comm::Result<T>>, value: fn(T) -> V) -> Result<Vec<Py<PyAny>>> {
+fn each<'py, T, V: IntoPyObject<'py>>(
+    py: Python<'py>,
+    results: Vec<fsm_comm::Result<T>>,
+    value: fn(T) -> V,
+) -> Result<Vec<Py<PyAny>>> {
     let convert = |result| match result {
         Ok(found) => Ok(value(found).into_py_any(py)?),
         Err(error) => Ok(Failure::from(error).into_object(py)),
@@ -86,10 +104,19 @@ fn lease_handle(lease: Lease) -> Handle {
 #[pymethods]
 impl Cluster {
     #[new]
-    fn new(py: Python<'_>, engine: &Engine, id: u64, role: &str, grace: f64, events: bool) -> Result<Self> {
-        let builder = fsm_comm::Cluster::builder(engine.open()?, ClusterId(id), Role::parse(role)?).grace(seconds(grace)?);
+    fn new(
+        py: Python<'_>,
+        engine: &Engine,
+        id: u64,
+        role: &str,
+        grace: f64,
+        events: bool,
+    ) -> Result<Self> {
+        let builder = fsm_comm::Cluster::builder(engine.open()?, ClusterId(id), Role::parse(role)?)
+            .grace(seconds(grace)?);
         let cluster = Arc::new(py.detach(|| builder.build())?);
-        let inner = Inner { events: events.then(|| cluster.events()), cluster, exposed: Mutex::default() };
+        let inner =
+            Inner { events: events.then(|| cluster.events()), cluster, exposed: Mutex::default() };
         Ok(Self { inner: Owned::new(inner), closed: false.into() })
     }
 
@@ -112,24 +139,41 @@ impl Cluster {
         each(py, self.ask(py, move |cluster| cluster.check_all(peers, timeout))?, none)
     }
 
-    fn unlink(&self, py: Python<'_>, peers: Vec<u64>, timeout: f64, force: bool) -> Result<Vec<Py<PyAny>>> {
+    fn unlink(
+        &self,
+        py: Python<'_>,
+        peers: Vec<u64>,
+        timeout: f64,
+        force: bool,
+    ) -> Result<Vec<Py<PyAny>>> {
         let (peers, timeout) = (peers.into_iter().map(ClusterId), seconds(timeout)?);
         let results = match force {
-            true => self.call(py, |cluster| peers.map(|peer| cluster.force_unlink(peer)).collect())?,
+            true => {
+                self.call(py, |cluster| peers.map(|peer| cluster.force_unlink(peer)).collect())?
+            }
             false => self.ask(py, move |cluster| cluster.unlink_all(peers, timeout))?,
         };
         each(py, results, none)
     }
 
     fn links(&self, py: Python<'_>) -> Result<Vec<Py<PyAny>>> {
-        self.call(py, fsm_comm::Cluster::links)?.iter().map(|link| Ok(reports::link(py, link)?)).collect()
+        self.call(py, fsm_comm::Cluster::links)?
+            .iter()
+            .map(|link| Ok(reports::link(py, link)?))
+            .collect()
     }
 
     fn stats<'py>(&self, py: Python<'py>, peer: u64) -> Result<Bound<'py, PyDict>> {
         Ok(reports::stats(py, &self.call(py, |cluster| cluster.stats(ClusterId(peer)))??)?)
     }
 
-    fn register(&self, py: Python<'_>, id: u64, spec: &Spec, tensors: Vec<Py<Array>>) -> Result<Cache> {
+    fn register(
+        &self,
+        py: Python<'_>,
+        id: u64,
+        spec: &Spec,
+        tensors: Vec<Py<Array>>,
+    ) -> Result<Cache> {
         let tensors = tensors.iter().map(|tensor| tensor.get().clone()).collect();
         Cache::register(py, self.open()?, CacheId(id), spec, tensors)
     }
@@ -147,7 +191,14 @@ impl Cluster {
         })?
     }
 
-    fn start(&self, py: Python<'_>, push: bool, local: Part, remote: &Remote, terms: Terms) -> Result<(u64, Handle)> {
+    fn start(
+        &self,
+        py: Python<'_>,
+        push: bool,
+        local: Part,
+        remote: &Remote,
+        terms: Terms,
+    ) -> Result<(u64, Handle)> {
         let (local, remote, options) = (local.hold()?, remote.0.clone(), terms.options()?);
         let started = self.call(py, move |cluster| match push {
             true => cluster.push(local.get(), remote, options),
@@ -156,9 +207,16 @@ impl Cluster {
         Ok(transfer_handle(started??))
     }
 
-    fn push_layers(&self, py: Python<'_>, local: Part, remote: &Remote, terms: Terms) -> Result<(u64, Handle, Layers)> {
+    fn push_layers(
+        &self,
+        py: Python<'_>,
+        local: Part,
+        remote: &Remote,
+        terms: Terms,
+    ) -> Result<(u64, Handle, Layers)> {
         let (local, remote, options) = (local.hold()?, remote.0.clone(), terms.options()?);
-        let (push, layers) = self.call(py, move |cluster| cluster.push_layers(local.get(), remote, options))??;
+        let (push, layers) =
+            self.call(py, move |cluster| cluster.push_layers(local.get(), remote, options))??;
         let (id, handle) = transfer_handle(push);
         Ok((id, handle, Layers::new(layers)))
     }
@@ -168,22 +226,41 @@ impl Cluster {
     }
 
     /// Ctrl-C is answered once the copy has ended, so that nothing lands after the exception.
-    fn copy(&self, py: Python<'_>, source: Part, destinations: Vec<Part>, terms: Terms) -> Result<Receipt> {
+    fn copy(
+        &self,
+        py: Python<'_>,
+        source: Part,
+        destinations: Vec<Part>,
+        terms: Terms,
+    ) -> Result<Receipt> {
         let (source, options) = (source.hold()?, terms.options()?);
         let destinations = destinations.iter().map(Part::hold).collect::<Result<Vec<_>>>()?;
-        let copied = self.call(py, move |cluster| cluster.copy(source.get(), destinations.iter().map(HeldPart::get), options));
+        let copied = self.call(py, move |cluster| {
+            cluster.copy(source.get(), destinations.iter().map(HeldPart::get), options)
+        });
         Ok(copied??.into())
     }
 
-    fn offer(&self, py: Python<'_>, key: Key, part: Part, duration: f64, readers: Option<u32>) -> Result<Handle> {
+    fn offer(
+        &self,
+        py: Python<'_>,
+        key: Key,
+        part: Part,
+        duration: f64,
+        readers: Option<u32>,
+    ) -> Result<Handle> {
         let (part, terms) = (part.hold()?, LeaseTerms::new(seconds(duration)?));
         let terms = readers.map_or(terms, |readers| terms.readers(readers));
-        Ok(lease_handle(self.call(py, move |cluster| cluster.offer(key.into(), part.get(), terms))??))
+        Ok(lease_handle(
+            self.call(py, move |cluster| cluster.offer(key.into(), part.get(), terms))??,
+        ))
     }
 
     fn reserve(&self, py: Python<'_>, key: Key, part: Part, duration: f64) -> Result<Handle> {
         let (part, duration) = (part.hold()?, seconds(duration)?);
-        Ok(lease_handle(self.call(py, move |cluster| cluster.reserve(key.into(), part.get(), duration))??))
+        Ok(lease_handle(
+            self.call(py, move |cluster| cluster.reserve(key.into(), part.get(), duration))??,
+        ))
     }
 
     fn withdraw(&self, py: Python<'_>, key: Key) -> Result<Option<Py<PyAny>>> {

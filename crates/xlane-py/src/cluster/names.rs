@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use fsm_comm::{CacheId, CacheSpec, ClusterId, DType, Options, Order, Priority, RegionRange, Tensor};
+use fsm_comm::{
+    CacheId, CacheSpec, ClusterId, DType, Options, Order, Priority, RegionRange, Tensor,
+};
 use pyo3::prelude::*;
 
 use crate::errors::{Failure, Result};
@@ -38,22 +40,32 @@ pub(crate) struct Spec {
 impl Spec {
     #[new]
     fn new(spec: SpecFields) -> Result<Self> {
-        let tensor = |tensor: &TensorFields| Ok(Tensor::new(DType::parse(&tensor.dtype)?, tensor.heads, tensor.head_dim));
+        let tensor = |tensor: &TensorFields| {
+            Ok(Tensor::new(DType::parse(&tensor.dtype)?, tensor.heads, tensor.head_dim))
+        };
         let tensors = spec.tensors.iter().map(tensor).collect::<Result<Vec<_>>>()?;
         let make = match &*spec.kind {
             "paged" => CacheSpec::paged,
             "slots" => CacheSpec::slots,
-            other => return Err(Failure::invalid(format_args!("kind must be \"paged\" or \"slots\", not {other:?}"))),
+            other => {
+                return Err(Failure::invalid(format_args!(
+                    "kind must be \"paged\" or \"slots\", not {other:?}"
+                )));
+            }
         };
         let order = Order::parse(&spec.order)?;
-        let spec = make(spec.layers, tensors, spec.blocks, spec.block_tokens).order(order).shard(spec.rank, spec.ranks);
+        let spec = make(spec.layers, tensors, spec.blocks, spec.block_tokens)
+            .order(order)
+            .shard(spec.rank, spec.ranks);
         spec.check()?;
         Ok(Self { spec, order })
     }
 
     fn heads(&self, tensor: usize) -> Result<(u32, u32)> {
         let (heads, count) = (self.spec.heads(tensor), self.spec.tensors().len());
-        let unknown = || Failure::out_of_bounds(format_args!("tensor {tensor} is not among a layer's {count}"));
+        let unknown = || {
+            Failure::out_of_bounds(format_args!("tensor {tensor} is not among a layer's {count}"))
+        };
         (tensor < count).then_some((heads.start, heads.end)).ok_or_else(unknown)
     }
 
@@ -83,7 +95,12 @@ impl From<Key> for fsm_comm::Key {
 pub(super) struct Window(Option<(u32, u32)>, Option<(u64, u64)>);
 
 impl Window {
-    pub(super) fn narrow<T>(self, mut end: T, layers: fn(T, Range<u32>) -> T, tokens: fn(T, Range<u64>) -> T) -> T {
+    pub(super) fn narrow<T>(
+        self,
+        mut end: T,
+        layers: fn(T, Range<u32>) -> T,
+        tokens: fn(T, Range<u64>) -> T,
+    ) -> T {
         if let Some((first, last)) = self.0 {
             end = layers(end, first..last);
         }
@@ -121,7 +138,8 @@ impl Remote {
 
     #[staticmethod]
     fn ranges(peer: u64, ranges: Vec<(String, u64, u64)>) -> Self {
-        let ranges = ranges.into_iter().map(|(name, offset, len)| RegionRange::new(name, offset, len));
+        let ranges =
+            ranges.into_iter().map(|(name, offset, len)| RegionRange::new(name, offset, len));
         Self(fsm_comm::Remote::ranges(ClusterId(peer), ranges))
     }
 
@@ -138,7 +156,13 @@ impl Terms {
     pub(super) fn options(&self) -> Result<Options> {
         let &Self(timeout, ref priority, reshard, by_layer, keep_lease) = self;
         let options = Options::new(seconds(timeout)?).priority(Priority::parse(priority)?);
-        let flags = [(reshard, Options::reshard as fn(_) -> _), (by_layer, Options::by_layer), (keep_lease, Options::keep_lease)];
-        Ok(flags.into_iter().fold(options, |options, (is_set, set)| if is_set { set(options) } else { options }))
+        let flags = [
+            (reshard, Options::reshard as fn(_) -> _),
+            (by_layer, Options::by_layer),
+            (keep_lease, Options::keep_lease),
+        ];
+        Ok(flags
+            .into_iter()
+            .fold(options, |options, (is_set, set)| if is_set { set(options) } else { options }))
     }
 }

@@ -32,7 +32,19 @@ pub(super) fn link(py: Python<'_>, link: &LinkInfo) -> Made {
 fn request(py: Python<'_>, request: &Request) -> Made {
     let Request { id, peer, operation, asked_here, cache, blocks, .. } = request;
     let named = request.key.as_ref().map(|named| key(py, named)).transpose()?;
-    make(py, "Request", (id.0, peer.0, snake_case(operation), asked_here, named, cache.map(|cache| cache.0), &**blocks))
+    make(
+        py,
+        "Request",
+        (
+            id.0,
+            peer.0,
+            snake_case(operation),
+            asked_here,
+            named,
+            cache.map(|cache| cache.0),
+            &**blocks,
+        ),
+    )
 }
 
 pub(super) fn report(py: Python<'_>, report: &Report) -> Made {
@@ -47,16 +59,24 @@ pub(super) fn lease(py: Python<'_>, lease: &LeaseReport) -> Made {
         end => (snake_case(end), None),
     };
     let (named, untrusted) = (key(py, &lease.key)?, lease.untrusted_blocks());
-    make(py, "LeaseReport", (named, lease.cache.0, &*lease.blocks, lease.reservation, end, error, untrusted))
+    make(
+        py,
+        "LeaseReport",
+        (named, lease.cache.0, &*lease.blocks, lease.reservation, end, error, untrusted),
+    )
 }
 
 /// `None` for a kind that the package has no class for.
 pub(super) fn event(py: Python<'_>, event: &Event) -> Option<Made> {
     Some(match event {
         Event::Link(info) => link(py, info),
-        Event::Accepted(accepted) => request(py, accepted).and_then(|accepted| make(py, "Accepted", (accepted,))),
-        Event::Layers { request, layers, .. } => PyRange::new(py, layers.start as isize, layers.end as isize)
-            .and_then(|layers| make(py, "LayersArrived", (request.0, layers))),
+        Event::Accepted(accepted) => {
+            request(py, accepted).and_then(|accepted| make(py, "Accepted", (accepted,)))
+        }
+        Event::Layers { request, layers, .. } => {
+            PyRange::new(py, layers.start as isize, layers.end as isize)
+                .and_then(|layers| make(py, "LayersArrived", (request.0, layers)))
+        }
         Event::Finished(finished) => report(py, finished),
         Event::LeaseEnded(ended) => lease(py, ended),
         _ => return None,
@@ -68,7 +88,8 @@ pub(super) fn stats<'py>(py: Python<'py>, stats: &LinkStats) -> PyResult<Bound<'
     for &name in Phase::ALL {
         let phase = stats.phase(name);
         let [min, max, total] = [phase.min, phase.max, phase.total].map(|time| time.as_secs_f64());
-        let [p50, p90, p99] = [50.0, 90.0, 99.0].map(|percent| phase.percentile(percent).as_secs_f64());
+        let [p50, p90, p99] =
+            [50.0, 90.0, 99.0].map(|percent| phase.percentile(percent).as_secs_f64());
         let fields = (phase.count, phase.errors, phase.bytes, min, max, total, p50, p90, p99);
         by_phase.set_item(snake_case(name), make(py, "PhaseStats", fields)?)?;
     }

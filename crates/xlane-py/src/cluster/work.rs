@@ -24,7 +24,9 @@ impl<T: Future + Unpin> Detaching<T> {
     }
 
     fn get(&self) -> MappedRwLockReadGuard<'_, T> {
-        RwLockReadGuard::map(self.handle.read(), |handle| handle.as_ref().expect("it is not dropped"))
+        RwLockReadGuard::map(self.handle.read(), |handle| {
+            handle.as_ref().expect("it is not dropped")
+        })
     }
 
     fn is_ready(&self, waker: &Waker) -> bool {
@@ -96,9 +98,15 @@ impl Layers {
         Self(Owned::new(Mutex::new(Some(layers))))
     }
 
-    fn with(&self, py: Python<'_>, call: impl FnOnce(&fsm_comm::Layers) -> fsm_comm::Result<()> + Send) -> Result<()> {
+    fn with(
+        &self,
+        py: Python<'_>,
+        call: impl FnOnce(&fsm_comm::Layers) -> fsm_comm::Result<()> + Send,
+    ) -> Result<()> {
         let layers = self.0.get()?;
-        py.detach(|| Ok(call(layers.lock().as_ref().ok_or_else(|| Failure::closed("this Layers object"))?)?))
+        py.detach(|| {
+            Ok(call(layers.lock().as_ref().ok_or_else(|| Failure::closed("this Layers object"))?)?)
+        })
     }
 }
 

@@ -23,7 +23,7 @@ pub(super) enum Owner {
 }
 
 /// A typed view of memory, which it keeps alive. Pass it to NumPy or `torch.from_dlpack`.
-#[pyclass(frozen, skip_from_py_object, module = "xlane")]
+#[pyclass(frozen, module = "xlane")]
 #[derive(Clone)]
 pub(crate) struct Array {
     pub(super) owner: Arc<Owner>,
@@ -39,12 +39,22 @@ pub(crate) struct Array {
 
 impl Array {
     pub(super) fn of_bytes(owner: Arc<Owner>, device: DeviceId, address: u64, len: u64) -> Self {
-        Self { owner, device, address, dtype: Some(DType::U8), item_size: 1, shape: vec![len], strides: vec![1] }
+        Self {
+            owner,
+            device,
+            address,
+            dtype: Some(DType::U8),
+            item_size: 1,
+            shape: vec![len],
+            strides: vec![1],
+        }
     }
 
     /// The strides of an array of `shape` with no gaps, in C's order.
     pub(super) fn dense_strides(shape: &[u64], item_size: u64) -> Vec<i64> {
-        let stride = |axis: usize| shape[axis + 1..].iter().fold(item_size, |all, &len| all.wrapping_mul(len));
+        let stride = |axis: usize| {
+            shape[axis + 1..].iter().fold(item_size, |all, &len| all.wrapping_mul(len))
+        };
         (0..shape.len()).map(|axis| stride(axis) as i64).collect()
     }
 
@@ -77,7 +87,11 @@ impl Array {
         let joined = axes.iter().try_fold(self.item_size, |len, &(count, stride)| {
             (stride == len as i64).then(|| len.saturating_mul(count))
         });
-        let len = if self.shape.contains(&0) { 0 } else { joined.ok_or_else(|| self.not_contiguous())? };
+        let len = if self.shape.contains(&0) {
+            0
+        } else {
+            joined.ok_or_else(|| self.not_contiguous())?
+        };
         Ok(Self::of_bytes(self.owner.clone(), self.device, self.address, len))
     }
 
@@ -122,7 +136,8 @@ impl Array {
     #[getter]
     fn __array_interface__<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
         if self.device != DeviceId::HOST {
-            let message = format_args!("the host cannot address memory on {}; use DLPack", self.device);
+            let message =
+                format_args!("the host cannot address memory on {}; use DLPack", self.device);
             return Err(Failure::unsupported(message));
         }
         let kind = match self.known_dtype()? {
@@ -140,11 +155,22 @@ impl Array {
     }
 
     #[pyo3(signature = (*, stream = None, max_version = None, dl_device = None, copy = None))]
-    fn __dlpack__<'py>(&self, py: Python<'py>, stream: Option<Bound<'py, PyAny>>, max_version: Option<(u32, u32)>, dl_device: Option<(i32, i32)>, copy: Option<bool>) -> Result<Bound<'py, PyAny>> {
+    fn __dlpack__<'py>(
+        &self,
+        py: Python<'py>,
+        stream: Option<Bound<'py, PyAny>>,
+        max_version: Option<(u32, u32)>,
+        dl_device: Option<(i32, i32)>,
+        copy: Option<bool>,
+    ) -> Result<Bound<'py, PyAny>> {
         // A transfer that has ended has left nothing on a stream to wait for.
         drop(stream);
-        if copy == Some(true) || dl_device.is_some_and(|wanted| wanted != self.__dlpack_device__()) {
-            return Err(pyo3::exceptions::PyBufferError::new_err("xlane only lends its memory where it is").into());
+        if copy == Some(true) || dl_device.is_some_and(|wanted| wanted != self.__dlpack_device__())
+        {
+            return Err(pyo3::exceptions::PyBufferError::new_err(
+                "xlane only lends its memory where it is",
+            )
+            .into());
         }
         dlpack::lend(py, self, max_version.is_some_and(|(major, _)| major >= 1))
     }
@@ -154,7 +180,12 @@ impl Array {
     }
 
     fn __repr__(&self) -> String {
-        format!("<xlane.Array: {} {:?} on {}>", self.dtype().unwrap_or("?"), self.shape, self.device)
+        format!(
+            "<xlane.Array: {} {:?} on {}>",
+            self.dtype().unwrap_or("?"),
+            self.shape,
+            self.device
+        )
     }
 
     /// Other elements in the same bytes, from `offset`.
@@ -162,13 +193,28 @@ impl Array {
         let (dtype, bytes) = (DType::parse(dtype)?, self.as_bytes()?.extent()?);
         let address = bytes.start.saturating_add(offset);
         let is_aligned = |bytes: u64| bytes.is_multiple_of(dtype.size());
-        if shape.len() != strides.len() || !is_aligned(address) || !strides.iter().all(|&stride| is_aligned(stride as u64)) {
-            return Err(Failure::invalid(format_args!("offset {offset} is not aligned for {}", dtype.word())));
+        if shape.len() != strides.len()
+            || !is_aligned(address)
+            || !strides.iter().all(|&stride| is_aligned(stride as u64))
+        {
+            return Err(Failure::invalid(format_args!(
+                "offset {offset} is not aligned for {}",
+                dtype.word()
+            )));
         }
-        let view = Self { address, dtype: Some(dtype), item_size: dtype.size(), shape, strides, ..self.clone() };
+        let view = Self {
+            address,
+            dtype: Some(dtype),
+            item_size: dtype.size(),
+            shape,
+            strides,
+            ..self.clone()
+        };
         let (needed, len) = (view.extent()?.end - bytes.start, bytes.end - bytes.start);
         if needed > len {
-            return Err(Failure::out_of_bounds(format_args!("the view ends at byte {needed} of {len}")));
+            return Err(Failure::out_of_bounds(format_args!(
+                "the view ends at byte {needed} of {len}"
+            )));
         }
         Ok(view)
     }

@@ -34,7 +34,11 @@ struct RawBuffer {
 const _: () = assert!(size_of::<RawBuffer>() == 80);
 
 unsafe extern "C" {
-    fn PyObject_GetBuffer(exporter: *mut ffi::PyObject, view: *mut RawBuffer, flags: c_int) -> c_int;
+    fn PyObject_GetBuffer(
+        exporter: *mut ffi::PyObject,
+        view: *mut RawBuffer,
+        flags: c_int,
+    ) -> c_int;
     fn PyBuffer_Release(view: *mut RawBuffer);
 }
 
@@ -115,10 +119,14 @@ pub(super) fn borrow(memory: &Bound<'_, PyAny>) -> PyResult<Result<Array>> {
     if buffer.0.read_only != 0 {
         return Ok(Err(read_only()));
     } else if buffer.holds_objects() {
-        return Ok(Err(Failure::invalid("the memory holds Python objects, which bytes cannot replace")));
+        return Ok(Err(Failure::invalid(
+            "the memory holds Python objects, which bytes cannot replace",
+        )));
     }
-    let (address, item_size) = (buffer.0.start.expose_provenance() as u64, buffer.0.item_size as u64);
-    let shape: Vec<_> = buffer.per_axis(buffer.0.shape).unwrap_or_default().iter().map(|&len| len as u64).collect();
+    let (address, item_size) =
+        (buffer.0.start.expose_provenance() as u64, buffer.0.item_size as u64);
+    let shape: Vec<_> =
+        buffer.per_axis(buffer.0.shape).unwrap_or_default().iter().map(|&len| len as u64).collect();
     let strides = buffer.per_axis(buffer.0.strides).map_or_else(
         || Array::dense_strides(&shape, item_size),
         |strides| strides.iter().map(|&stride| stride as i64).collect(),
@@ -133,37 +141,50 @@ pub(super) fn read_only() -> Failure {
 
 pub(crate) fn with_bytes<T>(data: &Bound<'_, PyAny>, then: impl FnOnce(&[u8]) -> T) -> Result<T> {
     let buffer = Buffer::of(data, C_CONTIGUOUS);
-    let buffer = buffer.map_err(|_| Failure::wrong_type("bytes, or a contiguous buffer, are needed", data))?;
+    let buffer = buffer
+        .map_err(|_| Failure::wrong_type("bytes, or a contiguous buffer, are needed", data))?;
     Ok(then(buffer.bytes()))
 }
 
 /// Uses rows of three 64-bit integers where they lie, and has the package convert anything else.
-pub(crate) fn with_pieces<T>(pieces: &Bound<'_, PyAny>, then: impl FnOnce(&[Piece]) -> T) -> Result<T> {
+pub(crate) fn with_pieces<T>(
+    pieces: &Bound<'_, PyAny>,
+    then: impl FnOnce(&[Piece]) -> T,
+) -> Result<T> {
     fn as_pieces(buffer: &Buffer) -> Option<&[Piece]> {
         let &[_, 3] = buffer.per_axis(buffer.0.shape)? else { return None };
         let pieces = match buffer.bytes() {
             [] => &[],
             bytes => <[Piece]>::ref_from_bytes(bytes).ok()?,
         };
-        let all_bits = || pieces.iter().fold(0, |bits, piece| bits | piece.local | piece.remote | piece.len);
+        let all_bits =
+            || pieces.iter().fold(0, |bits, piece| bits | piece.local | piece.remote | piece.len);
         match buffer.dtype()? {
             DType::U64 => Some(pieces),
             DType::I64 if all_bits() >> 63 == 0 => Some(pieces),
             _ => None,
         }
     }
-    if let Some(pieces) = Buffer::of(pieces, C_CONTIGUOUS | FORMAT).ok().as_ref().and_then(as_pieces) {
+    if let Some(pieces) =
+        Buffer::of(pieces, C_CONTIGUOUS | FORMAT).ok().as_ref().and_then(as_pieces)
+    {
         return Ok(then(pieces));
     }
     let py = pieces.py();
-    let converted = py.import(intern!(py, "xlane._arguments"))?.call_method1(intern!(py, "pieces"), (pieces,))?;
+    let converted = py
+        .import(intern!(py, "xlane._arguments"))?
+        .call_method1(intern!(py, "pieces"), (pieces,))?;
     let converted = Buffer::of(&converted, C_CONTIGUOUS | FORMAT)?;
     Ok(then(as_pieces(&converted).expect("the package makes aligned rows of three")))
 }
 
 /// A base class whose instances offer the buffer of whatever their `_exported()` returns.
 pub(crate) fn exporter_type(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
-    unsafe extern "C" fn get_buffer(this: *mut ffi::PyObject, view: *mut RawBuffer, flags: c_int) -> c_int {
+    unsafe extern "C" fn get_buffer(
+        this: *mut ffi::PyObject,
+        view: *mut RawBuffer,
+        flags: c_int,
+    ) -> c_int {
         Python::attach(|py| {
             // SAFETY: the interpreter passes a live object.
             match unsafe { Bound::from_borrowed_ptr(py, this) }.call_method0("_exported") {

@@ -152,22 +152,37 @@ impl<M: Managed> Taken<M> {
             [CPU | CUDA_HOST, _] => DeviceId::HOST,
             [CUDA, ordinal] => DeviceId::new("cuda", ordinal as u32),
             [EXTENSION, ordinal] => DeviceId::new("ascend", ordinal as u32),
-            [other, _] => return Err(Failure::unsupported(format_args!("xlane has no back end for DLPack's device type {other}"))),
+            [other, _] => {
+                return Err(Failure::unsupported(format_args!(
+                    "xlane has no back end for DLPack's device type {other}"
+                )));
+            }
         };
         if tensor.bits % 8 != 0 {
-            return Err(Failure::unsupported("the tensor's elements are not whole bytes; view it as uint8"));
+            return Err(Failure::unsupported(
+                "the tensor's elements are not whole bytes; view it as uint8",
+            ));
         }
         let item_size = u64::from(tensor.bits / 8) * u64::from(tensor.lanes);
-        let known = TYPE_CODES.iter().find(|&&(dtype, code)| (code, dtype.size(), 1) == (tensor.type_code, item_size, tensor.lanes));
-        // SAFETY: the shape, and the strides if there are any, have a value for each axis.
-        let per_axis = |values: *const i64| (!values.is_null()).then(|| unsafe { slice::from_raw_parts(values, tensor.axes as usize) });
-        let shape: Vec<_> = per_axis(tensor.shape).unwrap_or_default().iter().map(|&len| len as u64).collect();
+        let known = TYPE_CODES.iter().find(|&&(dtype, code)| {
+            (code, dtype.size(), 1) == (tensor.type_code, item_size, tensor.lanes)
+        });
+        let per_axis = |values: *const i64| {
+            let values = NonNull::new(values.cast_mut())?;
+            // SAFETY: the shape, and the strides if there are any, have a value for each axis.
+            Some(unsafe { slice::from_raw_parts(values.as_ptr(), tensor.axes as usize) })
+        };
+        let shape: Vec<_> =
+            per_axis(tensor.shape).unwrap_or_default().iter().map(|&len| len as u64).collect();
         let strides = per_axis(tensor.strides).map_or_else(
             || Array::dense_strides(&shape, item_size),
-            |strides| strides.iter().map(|stride| stride.saturating_mul(item_size as i64)).collect(),
+            |strides| {
+                strides.iter().map(|stride| stride.saturating_mul(item_size as i64)).collect()
+            },
         );
         let address = tensor.data.expose_provenance() as u64 + tensor.byte_offset;
-        let (dtype, owner) = (known.map(|&(dtype, _)| dtype), Arc::new(Owner::Other(Box::new(self))));
+        let (dtype, owner) =
+            (known.map(|&(dtype, _)| dtype), Arc::new(Owner::Other(Box::new(self))));
         Ok(Array { owner, device, address, dtype, item_size, shape, strides })
     }
 }
@@ -185,15 +200,20 @@ pub(super) fn borrow(tensor: &Bound<'_, PyAny>) -> Result<Array> {
     let py = tensor.py();
     let newest = [("max_version", (1, 1))].into_py_dict(py)?;
     let capsule = match tensor.call_method("__dlpack__", (), Some(&newest)) {
-        Err(error) if error.is_instance_of::<exceptions::PyTypeError>(py) => tensor.call_method0("__dlpack__"),
+        Err(error) if error.is_instance_of::<exceptions::PyTypeError>(py) => {
+            tensor.call_method0("__dlpack__")
+        }
         capsule => capsule,
     };
-    let capsule = capsule.map_err(|error| Failure::invalid(format_args!("the tensor cannot be lent: {error}")))?;
+    let capsule = capsule
+        .map_err(|error| Failure::invalid(format_args!("the tensor cannot be lent: {error}")))?;
     if let Some(taken) = Taken::<Versioned>::from(&capsule) {
         return taken.into_array();
     }
     let taken = Taken::<Plain>::from(&capsule);
-    taken.ok_or_else(|| Failure::wrong_type("__dlpack__ must return an unused capsule", &capsule))?.into_array()
+    taken
+        .ok_or_else(|| Failure::wrong_type("__dlpack__ must return an unused capsule", &capsule))?
+        .into_array()
 }
 
 /// One allocation for a lent tensor and all that it points to.
@@ -204,7 +224,11 @@ struct Loan<M> {
     owner: Arc<Owner>,
 }
 
-pub(super) fn lend<'py>(py: Python<'py>, array: &Array, versioned: bool) -> Result<Bound<'py, PyAny>> {
+pub(super) fn lend<'py>(
+    py: Python<'py>,
+    array: &Array,
+    versioned: bool,
+) -> Result<Bound<'py, PyAny>> {
     if versioned { lend_as::<Versioned>(py, array) } else { lend_as::<Plain>(py, array) }
 }
 
@@ -239,10 +263,16 @@ fn lend_as<'py, M: Managed>(py: Python<'py>, array: &Array) -> Result<Bound<'py,
         strides: strides.as_ptr(),
         byte_offset: 0,
     };
-    let loan = Loan { managed: M::new(tensor, delete), shape_and_strides, owner: array.owner.clone() };
+    let loan =
+        Loan { managed: M::new(tensor, delete), shape_and_strides, owner: array.owner.clone() };
     let loan = Box::into_raw(Box::new(loan));
     // SAFETY: the name is static, and the call returns a new reference or null.
-    let capsule = unsafe { Bound::from_owned_ptr_or_err(py, ffi::PyCapsule_New(loan.cast(), M::NAME.as_ptr(), Some(delete_if_unused::<M>))) };
+    let capsule = unsafe {
+        Bound::from_owned_ptr_or_err(
+            py,
+            ffi::PyCapsule_New(loan.cast(), M::NAME.as_ptr(), Some(delete_if_unused::<M>)),
+        )
+    };
     // SAFETY: with no capsule, the loan is still ours.
     Ok(capsule.inspect_err(|_| unsafe { delete(loan.cast::<M>()) })?)
 }

@@ -31,7 +31,9 @@ pub(crate) fn borrow(memory: &Bound<'_, PyAny>) -> Result<Array> {
     match buffer::borrow(memory) {
         Ok(array) => array,
         Err(_) if memory.hasattr("__dlpack__")? => dlpack::borrow(memory),
-        Err(_) => Err(Failure::wrong_type("a buffer, an array or a DLPack tensor is needed", memory)),
+        Err(_) => {
+            Err(Failure::wrong_type("a buffer, an array or a DLPack tensor is needed", memory))
+        }
     }
 }
 
@@ -41,12 +43,20 @@ pub(crate) fn pooled(py: Python<'_>, nbytes: u64) -> Result<Array> {
     Ok(pools::adopt(py, pool))
 }
 
-pub(crate) fn allocate(py: Python<'_>, engine: &Engine, nbytes: u64, device: &str, pinned_for: Option<&str>) -> Result<Array> {
+pub(crate) fn allocate(
+    py: Python<'_>,
+    engine: &Engine,
+    nbytes: u64,
+    device: &str,
+    pinned_for: Option<&str>,
+) -> Result<Array> {
     let place: DeviceId = device.parse()?;
     let (name, access) = (hidden_name(), Access::empty());
     let region = match pinned_for.map(str::parse).transpose()? {
         None | Some(DeviceId::HOST) if place == DeviceId::HOST => return pooled(py, nbytes),
-        None => py.detach(|| engine.alloc_on(&xlane_device::open(place)?, &name, nbytes, access))?,
+        None => {
+            py.detach(|| engine.alloc_on(&xlane_device::open(place)?, &name, nbytes, access))?
+        }
         Some(other) if place == DeviceId::HOST => py.detach(|| {
             let other = xlane_device::open(other)?;
             engine.register_on(&other, &name, other.alloc(MemoryKind::Pinned, nbytes)?, access)
@@ -54,5 +64,10 @@ pub(crate) fn allocate(py: Python<'_>, engine: &Engine, nbytes: u64, device: &st
         Some(_) => return Err(Failure::invalid("only host memory can be pinned")),
     };
     let address = region.as_ptr().expose_provenance() as u64;
-    Ok(Array::of_bytes(Arc::new(Owner::Region(engine.address().clone(), Owned::new(region))), place, address, nbytes))
+    Ok(Array::of_bytes(
+        Arc::new(Owner::Region(engine.address().clone(), Owned::new(region))),
+        place,
+        address,
+        nbytes,
+    ))
 }

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use hixl_exec::{Access, Engine, HostMemory, Region};
 use parking_lot::Mutex;
@@ -31,10 +31,17 @@ pub(crate) struct Registration {
 
 impl Registration {
     /// `arrays` are on one device, in the order of their addresses, and each reaches the next.
-    pub(crate) fn new(py: Python<'_>, engine: &Engine, name: &str, arrays: Vec<Array>, access: Access) -> Result<Self> {
+    pub(crate) fn new(
+        py: Python<'_>,
+        engine: &Engine,
+        name: &str,
+        arrays: Vec<Array>,
+        access: Access,
+    ) -> Result<Self> {
         let first = &arrays[0];
         let extent = Self::joined_extent(&arrays)?;
-        let (len, from) = (extent.end - extent.start, |start: u64| extent.start - start..extent.end - start);
+        let (len, from) =
+            (extent.end - extent.start, |start: u64| extent.start - start..extent.end - start);
         let pool = pools::holding(py, &extent).filter(|_| first.device == DeviceId::HOST);
         let own = match &*first.owner {
             Owner::Region(address, region) if address == engine.address() => Some(region.get()?),
@@ -45,22 +52,34 @@ impl Registration {
             let device = xlane_device::open(first.device)?;
             Ok(match (own.filter(|own| from(start(own)).end <= own.len()), pool) {
                 (Some(own), _) => (own.view(name, from(start(own)), access)?, None),
-                (_, Some(pool)) if pool.size() == len => (engine.register_on(&device, name, pool, access)?, None),
+                (_, Some(pool)) if pool.size() == len => {
+                    (engine.register_on(&device, name, pool, access)?, None)
+                }
                 (_, Some(pool)) => {
-                    let whole = engine.register_on(&device, &hidden_name(), pool, Access::empty())?;
+                    let whole =
+                        engine.register_on(&device, &hidden_name(), pool, Access::empty())?;
                     (whole.view(name, from(start(&whole)), access)?, Some(whole))
                 }
                 _ if first.device == DeviceId::HOST => {
-                    let start = NonNull::new(std::ptr::with_exposed_provenance_mut(extent.start as usize));
+                    let start =
+                        NonNull::new(std::ptr::with_exposed_provenance_mut(extent.start as usize));
                     // SAFETY: the arrays together cover the bytes, which are writable, and `self`
                     // keeps them until the region is closed. Rust holds no reference to them.
-                    let memory = unsafe { HostMemory::from_raw_parts(start.unwrap_or(NonNull::dangling()), len as usize) };
+                    let memory = unsafe {
+                        HostMemory::from_raw_parts(
+                            start.unwrap_or(NonNull::dangling()),
+                            len as usize,
+                        )
+                    };
                     (engine.register_memory(name, memory, access)?, None)
                 }
                 _ => {
-                    let owners: Vec<Arc<Owner>> = arrays.iter().map(|array| array.owner.clone()).collect();
+                    let owners: Vec<Arc<Owner>> =
+                        arrays.iter().map(|array| array.owner.clone()).collect();
                     // SAFETY: the owners keep the bytes allocated.
-                    let memory = unsafe { Accelerator::of(&*device)?.borrow_memory(extent.start, len, owners)? };
+                    let memory = unsafe {
+                        Accelerator::of(&*device)?.borrow_memory(extent.start, len, owners)?
+                    };
                     (engine.register_on(&device, name, memory, access)?, None)
                 }
             })
@@ -73,7 +92,10 @@ impl Registration {
         let mut joined = arrays[0].extent()?;
         for array in arrays {
             let extent = array.extent()?;
-            assert!(array.device == arrays[0].device && (joined.start..=joined.end).contains(&extent.start));
+            assert!(
+                array.device == arrays[0].device
+                    && (joined.start..=joined.end).contains(&extent.start)
+            );
             joined.end = joined.end.max(extent.end);
         }
         if joined.is_empty() { Err(Failure::invalid("the memory has 0 bytes")) } else { Ok(joined) }

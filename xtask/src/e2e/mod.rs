@@ -1,0 +1,23 @@
+//! `cargo xtask e2e`: real frameworks and a real model, which are too large for `cargo xtask ci`.
+
+mod transformers;
+mod wheel;
+
+use anyhow::Result;
+
+use crate::workspace::Workspace;
+
+#[derive(clap::Subcommand, Clone, Copy)]
+pub(crate) enum Framework {
+    /// Prefill and decode in two processes, bit for bit as in one
+    Transformers,
+    /// Build the wheel, install it outside the checkout, and run the README's example
+    Wheel,
+}
+
+pub(crate) fn run(workspace: &Workspace, framework: Framework) -> Result<()> {
+    match framework {
+        Framework::Transformers => transformers::run(workspace),
+        Framework::Wheel => wheel::run(workspace),
+    }
+}

@@ -13,7 +13,11 @@ pub(super) fn run(workspace: &Workspace) -> Result<()> {
     // The tests that `cargo xtask ci` skips for want of torch.
     python::pytest(workspace, &python, &["-k".into(), "torch".into()])?;
     let package = python::stage(workspace, &suites::build(workspace)?, "debug")?;
-    Ok(cmd!(sh, "{python} -B tests/e2e/transformers_check.py").env("PYTHONPATH", package).run()?)
+    let example = format!("{}/examples/disaggregated.py", python::PACKAGE);
+    for script in ["tests/e2e/transformers_check.py", &example] {
+        cmd!(sh, "{python} -B {script}").env("PYTHONPATH", &package).run()?;
+    }
+    Ok(())
 }
 
 /// conda-forge's torch is built for the CPU alone, and so is a tenth of the size of PyPI's.

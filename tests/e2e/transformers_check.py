@@ -9,7 +9,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 import xlane
-from xlane.transformers import cache_spec, past_key_values, prefill
+from xlane.transformers import cache_spec, prefill, receive
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = "Explain, in a few sentences, why a language model keeps a cache of keys and values."
@@ -37,13 +37,13 @@ def decode(model, past, token, steps=STEPS):
     """Each step's logits, decoding greedily."""
     logits = []
     for _ in range(steps):
-        step = model(token, past_key_values=past).logits
+        step = model(token, cache=past).logits
         logits.append(bits(step))
         token = step.argmax(-1)
     return logits
 
 
-def receive(pipe):
+def hear(pipe):
     assert pipe.poll(PATIENCE), "the other process is silent"
     return pipe.recv()
 
@@ -51,9 +51,9 @@ def receive(pipe):
 def prefill_worker(pipe):
     model = load()
     # The last layer is not computed until the decoder says that it has the first.
-    model.model.layers[-1].register_forward_pre_hook(lambda *_: receive(pipe))
+    model.model.layers[-1].register_forward_pre_hook(lambda *_: hear(pipe))
     for transport in PATHS:
-        address, prompt = receive(pipe)
+        address, prompt = hear(pipe)
         with (
             xlane.Engine(transport=transport) as engine,
             xlane.Cluster(engine, 1, "prompt") as cluster,
@@ -76,7 +76,7 @@ def main():
     prompt, last = ids["input_ids"][:, :-1], ids["input_ids"][:, -1:]
     tokens, alone = prompt.shape[1], DynamicCache()
     with torch.no_grad():
-        model(prompt, past_key_values=alone)
+        model(prompt, cache=alone)
     expected_cache, expected_logits = cache_bits(alone), decode(model, alone, last)
 
     for transport, path in PATHS.items():
@@ -90,7 +90,7 @@ def main():
             lease.wait_layer(0, PATIENCE)
             assert not lease.done()
             pipe.send(None)
-            past = past_key_values(cache, lease, tokens, slot=2)
+            past = receive(cache, lease, tokens, slot=2)
             (receipt,) = (e.receipt for e in cluster.events() if isinstance(e, xlane.Report))
             assert receipt.path == path, receipt
             assert cache_bits(past) == expected_cache, f"the cache differs over {transport}"
@@ -105,7 +105,7 @@ def main():
             # The comparison must be able to fail: two tokens' values change places in one layer.
             values = torch.from_dlpack(cache.tensor(7, 1))[2]
             values[:, [3, 20]] = values[:, [20, 3]]
-            spoilt = past_key_values(cache, lease, tokens, slot=2)
+            spoilt = receive(cache, lease, tokens, slot=2)
             assert decode(model, spoilt, last, steps=1) != expected_logits[:1]
 
     worker.join()

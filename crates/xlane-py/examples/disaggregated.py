@@ -1,6 +1,6 @@
 """One process prefills a prompt and streams each layer as it is computed; another decodes.
 
-It needs torch and transformers, and downloads the model the first time.
+It needs torch and transformers 5.27 or later, and downloads the model the first time.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import xlane
-from xlane.transformers import cache_spec, past_key_values, prefill
+from xlane.transformers import cache_spec, prefill, receive
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -39,10 +39,10 @@ def main(question: str) -> None:
         spawn = multiprocessing.get_context("spawn")
         worker = spawn.Process(target=prefill_worker, args=(engine.address, prompt))
         worker.start()
-        past = past_key_values(cache, lease, len(prompt))
+        past = receive(cache, lease, len(prompt))
         worker.join()
 
-    output = model.generate(**inputs, past_key_values=past, max_new_tokens=16, do_sample=False)
+    output = model.generate(**inputs, cache=past, max_new_tokens=16, do_sample=False)
     print(tokenizer.decode(output[0, len(prompt) + 1 :], skip_special_tokens=True))
 
 

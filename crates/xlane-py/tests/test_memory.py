@@ -129,6 +129,7 @@ def test_a_pool_is_unmapped_with_its_last_view(engine):
     before = pools()
     with engine.alloc("kv", 4096) as region:
         views = [memoryview(region), np.from_dlpack(region), region.__dlpack__()]
+    del region
     while views:
         assert pools() == before + 1
         views.pop()
@@ -191,6 +192,9 @@ def test_torch_tensors_go_in_and_out(engine, link):
         assert tensor.view(torch.uint8).numpy().tobytes() == COUNTING
     torch.from_dlpack(link.pool).view(torch.bfloat16)[0] = 1.0
     assert link.pool.read(0, 2) == b"\x80\x3f"
+    with engine.alloc("closed", 1 << 20) as region:
+        outlives = torch.frombuffer(region, dtype=torch.bfloat16)
+    assert not outlives.any()
     for bad in (
         torch.zeros(4, 4)[:, :2],
         torch.zeros(1).expand(8),

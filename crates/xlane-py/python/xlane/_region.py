@@ -96,4 +96,6 @@ class Region(_native.Exporter, Closing):
 
     def _exported(self) -> NDArray[Any]:
         """`Exporter` passes the buffer protocol on to this."""
-        return np.asarray(self._native.array())
+        # `frombuffer`, in NumPy and torch, lets go of the buffer and keeps only this object.
+        self._lent = self._native.array()
+        return np.asarray(self._lent)

@@ -1,11 +1,12 @@
 """Disaggregated generation with Hugging Face transformers.
 
 One process calls `prefill`, which sends each layer's keys and values as soon as they are computed.
-Another reserves a slot, turns it into `past_key_values`, and decodes.
+Another reserves a slot, calls `receive` to get it as a cache for its model, and decodes.
 """
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from transformers import DynamicCache
 from . import Cache, CacheSpec, Cluster, Layers, Lease, Remote, Tensor
 from ._errors import InvalidArgumentError, RevokedError, UnsupportedError
 
-__all__ = ["cache_spec", "past_key_values", "prefill"]
+__all__ = ["cache_spec", "prefill", "receive"]
 
 
 def cache_spec(model: Any, slots: int, tokens: int) -> CacheSpec:
@@ -50,11 +51,12 @@ def prefill(
             f"input_ids must be one prompt, [1, tokens], not {list(input_ids.shape)}"
         )
     push, layers = cluster.push_layers(cache.slot(slot, tokens=input_ids.shape[1]), to, timeout)
+    # Later releases of transformers have renamed the argument.
+    takes_cache = "cache" in inspect.signature(model.forward).parameters
+    past = {"cache" if takes_cache else "past_key_values": _Streaming(cache, slot, layers)}
     try:
         with layers, torch.no_grad():
-            output = model(
-                input_ids, past_key_values=_Streaming(cache, slot, layers), use_cache=True
-            )
+            output = model(input_ids, use_cache=True, **past)
     except BaseException:
         push.cancel()
         raise
@@ -62,9 +64,7 @@ def prefill(
     return output
 
 
-def past_key_values(
-    cache: Cache, lease: Lease, tokens: int, *, slot: int = 0, device: Any = None
-) -> Any:
+def receive(cache: Cache, lease: Lease, tokens: int, *, slot: int = 0, device: Any = None) -> Any:
     """Waits until the reservation of `slot` is filled, and copies its `tokens` for the model.
 
     Each layer is copied, to `device` if given, while later ones are on their way. The slot is

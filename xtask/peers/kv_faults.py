@@ -1,4 +1,4 @@
-"""Puts a peer through one ordinary accident and prints what it did, a JSON line per step.
+"""Puts an engine through one ordinary accident and prints what it did, a JSON line per step.
 
 A step that never returns is printed as a hang once --patience has run out.
 """
@@ -32,8 +32,7 @@ class WatchedSide(Side):
         return self.blocks_landed()
 
     def bytes_changed_past_end(self) -> int:
-        tail = ctypes.string_at(self.buffer.address + self.buffer.size, 8192)
-        return len(tail) - tail.count(0)
+        return int(np.count_nonzero(self.buffer.guard))
 
 
 class Trial:
@@ -44,16 +43,17 @@ class Trial:
         os.environ.update(MC_MIN_RPC_PORT="18000", MC_MAX_RPC_PORT="18001")
         self.target = Target(options, "r1", WatchedSide)
         self.peer = self.me.peer
-        self.card, self.address = self.target.describe()
+        self.card, self.base = self.target.describe()
         self.peer.connect(self.card)
-        self.plan = self.me.plan("write", self.address)
+        self.plan = self.me.plan("write", self.base)
         self.me.set(SENT)
         self.peer.transfer(self.plan)
+        self.route = self.me.route()
         self.target.set(0)
 
     def say(self, step: str, **facts: object) -> None:
         row = {key: getattr(self.options, key) for key in ("peer", "transport", "fault")}
-        print(json.dumps({**row, "step": step, **facts}), file=self.out)
+        print(json.dumps({**row, **self.route, "step": step, **facts}), file=self.out)
 
     def finish(self) -> NoReturn:
         self.target.process.kill()
@@ -88,13 +88,19 @@ class Trial:
         self.peer.transfer(self.plan, timeout)
 
     def write_one(self, local: int, remote: int, length: int) -> None:
-        columns = (np.array([n], dtype=np.uint64) for n in (local, remote, length))
+        piece = self.me.base + local, self.base + remote, length
+        columns = (np.array([n], dtype=np.uint64) for n in piece)
         self.peer.transfer(self.peer.prepare("write", *columns))
 
     def signal_while_writing(self, number: int) -> None:
-        threading.Timer(0.02, self.signal, [number]).start()
-        for _ in range(3):
+        timer = threading.Timer(0.02, self.signal, [number])
+        timer.start()
+        try:
+            while timer.is_alive():
+                self.write()
             self.write()
+        finally:
+            timer.join()
 
     def kill(self) -> None:
         self.attempt("in flight", lambda: self.signal_while_writing(signal.SIGKILL))
@@ -107,42 +113,43 @@ class Trial:
         self.attempt("after SIGCONT", self.write)
 
     def restart(self) -> None:
-        start, card, address = time.monotonic(), None, None
+        start, card, base = time.monotonic(), None, None
         while time.monotonic() - start < 80:
             self.target.process.kill()
             self.target.process.join()
             self.target = Target(self.options, "r1", WatchedSide)
             try:
-                card, address = self.target.describe()
+                card, base = self.target.describe()
             except (EOFError, ConnectionError):  # The old ports are not free yet.
                 time.sleep(5)
                 continue
             if self.options.peer == "nixl" or card == self.card:
                 break
         self.say("waited for the old address", seconds=round(time.monotonic() - start, 1))
-        self.say("restarted", same_card=card == self.card, same_buffer=address == self.address)
+        self.say("restarted", same_card=card == self.card, same_buffer=base == self.base)
         for step in ("old descriptors", "old descriptors again"):
             self.attempt(step, self.write)
             self.say(step, bytes_in_new_process=self.target.count(SENT))
 
         def reconnect() -> None:
-            if card is None or address is None:
+            if card is None or base is None:
                 raise RuntimeError("the target never came back")
             self.peer.disconnect()
             self.peer.connect(card)
-            self.peer.transfer(self.me.plan("write", address))
+            self.peer.transfer(self.me.plan("write", base))
 
         self.attempt("reconnect", reconnect)
 
     def range(self) -> None:
-        mine, edge = self.me.buffer.address, self.me.buffer.size - 2048
-        self.attempt("remote overrun", lambda: self.write_one(mine, self.address + edge, 4096))
+        edge = self.me.buffer.size - 2048
+        self.attempt("remote overrun", lambda: self.write_one(0, edge, 4096))
         self.say("remote overrun", bytes_changed=self.target.bytes_changed_past_end())
-        self.attempt("local overrun", lambda: self.write_one(mine + edge, self.address, 4096))
+        self.attempt("local overrun", lambda: self.write_one(edge, 0, 4096))
+        self.say("both overruns", bytes_landed=self.target.count(SENT))
         self.attempt("next write", self.write)
 
     def zero(self) -> None:
-        self.attempt("zero length", lambda: self.write_one(self.me.buffer.address, self.address, 0))
+        self.attempt("zero length", lambda: self.write_one(0, 0, 0))
         self.attempt("next write", self.write)
 
     def deregister(self) -> None:
@@ -162,20 +169,20 @@ class Trial:
         self.signal(signal.SIGCONT)
         time.sleep(2)
         # Any later use of the engine also advances the abandoned request.
-        mine, last = self.me.buffer.address, self.me.buffer.size - 8
-        self.attempt("8-byte write", lambda: self.write_one(mine + last, self.address + last, 8))
+        last = self.me.buffer.size - 8
+        self.attempt("8-byte write", lambda: self.write_one(last, last, 8))
         time.sleep(1)
 
     def late_write(self) -> None:
         self.time_out_then_reuse(self.plan)
-        self.say(
-            "target", old_bytes=self.target.count(SENT), reused_bytes=self.target.count(REUSED)
-        )
+        # The 8-byte write carries the new contents on purpose.
+        late = max(self.target.count(REUSED) - 8, 0)
+        self.say("target", old_bytes=self.target.count(SENT), late_bytes=late)
 
     def late_read(self) -> None:
         self.target.set(SENT)
-        self.time_out_then_reuse(self.me.plan("read", self.address))
-        self.say("initiator", reused_bytes_overwritten=self.me.count(SENT))
+        self.time_out_then_reuse(self.me.plan("read", self.base))
+        self.say("initiator", late_bytes=self.me.count(SENT))
 
 
 FAULTS = ["kill", "stop", "restart", "range", "zero", "deregister", "late_write", "late_read"]

@@ -1,4 +1,4 @@
-"""Times NIXL and Mooncake Transfer Engine between two processes on host memory.
+"""Times xlane, NIXL or Mooncake Transfer Engine between two processes on host memory.
 
 Prints one JSON line per measurement. `cargo xtask compare` starts it, and supplies
 the packages and a loopback-only network namespace.
@@ -9,6 +9,7 @@ import json
 import mmap
 import multiprocessing
 import os
+import secrets
 import socket
 import statistics
 import sys
@@ -29,6 +30,8 @@ Plan: TypeAlias = tuple[Any, ...]
 
 KIB = 1024
 HUGE_PAGE = 2 * KIB * KIB
+# Spare bytes after every buffer, in which an overrun would show.
+GUARD = 8 * KIB
 
 # A workload is a number of blocks per pool and one block size for each pool.
 WORKLOADS: dict[str, tuple[int, tuple[int, ...]]] = {
@@ -39,6 +42,11 @@ WORKLOADS: dict[str, tuple[int, tuple[int, ...]]] = {
     "ping": (1, (4 * KIB,)),
 }
 PING_SAMPLES = 2000
+
+# The source's word n is (n + 1) * STEP. It is made and checked in batches that stay in the cache.
+STEP = np.uint64(0x9E3779B97F4A7C15)
+BATCH = 8 * KIB
+RAMP = np.arange(1, BATCH + 1, dtype=np.uint64) * STEP
 
 
 def permutation(count: int, seed: int) -> Words:
@@ -70,33 +78,90 @@ class Layout:
 
     def arrived(self, words: Words) -> bool:
         """Whether `words` holds the source pattern in destination order."""
-        source = pattern(self.bytes)
         for base, size, slots in self.pools:
-            span = slice(base // 8, (base + size * len(slots["src"])) // 8)
-            got, want = (a[span].reshape(-1, size // 8) for a in (words, source))
-            if not np.array_equal(got[slots["dst"]], want[slots["src"]]):
-                return False
+            # Long blocks are cut into rows, and short ones are taken many at a time.
+            width = min(size // 8, BATCH)
+            cuts = np.arange(0, size // 8, width, dtype=np.uint64)
+            src, dst = (
+                np.add.outer(slots[side] * (size // 8), cuts).ravel() for side in ("src", "dst")
+            )
+            rows = words[base // 8 :][: len(dst) * width].reshape(-1, width)
+            for at in range(0, len(dst), BATCH // width):
+                batch = slice(at, at + BATCH // width)
+                want = pattern(base // 8 + src[batch], width)
+                if not np.array_equal(rows[dst[batch] // width], want):
+                    return False
         return True
 
 
-def pattern(size: int) -> Words:
-    words = np.arange(1, size // 8 + 1, dtype=np.uint64)
-    words *= np.uint64(0x9E3779B97F4A7C15)
-    return words
+def pattern(starts: Words, width: int) -> Words:
+    """A row of the source's words from each of `starts`, of at most a batch."""
+    return starts[:, np.newaxis] * STEP + RAMP[:width]
 
 
 class Buffer:
-    """Private memory, touched in advance, on huge pages where the kernel allows."""
+    """Memory that is touched in advance: xlane's pooled kind, or else the process's own."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, pooled: bool) -> None:
+        raw = (self.pooled if pooled else self.private)(size + GUARD)
         self.size = size
-        self.map = mmap.mmap(-1, size + 2 * HUGE_PAGE, flags=mmap.MAP_PRIVATE)
-        self.map.madvise(mmap.MADV_HUGEPAGE)
-        raw = np.frombuffer(self.map, dtype=np.uint8)
-        skip = -raw.ctypes.data % HUGE_PAGE
-        self.words = raw[skip : skip + size].view(np.uint64)
+        self.words, self.guard = raw[:size].view(np.uint64), raw[size : size + GUARD]
         self.words[:] = 0
-        self.address = self.words.ctypes.data
+        self.address: int = self.words.ctypes.data
+
+    @staticmethod
+    def private(size: int) -> NDArray[np.uint8]:
+        """On huge pages, where the kernel allows."""
+        mapping = mmap.mmap(-1, size + 2 * HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+        raw = np.frombuffer(mapping, dtype=np.uint8)
+        return raw[-raw.ctypes.data % HUGE_PAGE :]
+
+    @staticmethod
+    def pooled(size: int) -> NDArray[np.uint8]:
+        import xlane
+
+        return np.asarray(xlane.pooled(size))
+
+
+class Xlane:
+    """xlane with its default settings, through the blocking calls."""
+
+    TIMEOUT = 30.0
+
+    def __init__(self, name: str, options: Options) -> None:
+        if options.transport == "cma":
+            raise SystemExit("xlane chooses cma by itself; ask for shm")
+        import xlane
+
+        # The namespace has every port free, and a restarted target must get its old one.
+        listen = "127.0.0.1:18000" if name == "target" else "127.0.0.1:0"
+        self.engine = xlane.Engine(listen, options.transport, secret=options.secret)
+
+    def register(self, buffer: Buffer) -> int:
+        """Returns what transfers call the buffer's first byte, as the peers' methods do."""
+        self.region = self.engine.register("kv", buffer.words)
+        return 0
+
+    def deregister(self) -> None:
+        self.region.close()
+
+    def card(self) -> Card:
+        return self.engine.address
+
+    def connect(self, card: Card) -> None:
+        self.link = self.engine.connect(str(card))
+        self.remote = self.link.region("kv")
+
+    def disconnect(self) -> None:
+        self.link.close()
+
+    def prepare(self, op: str, local: Words, remote: Words, lengths: Words) -> Plan:
+        return getattr(self.link, op), self.remote, np.stack([local, remote, lengths], axis=1)
+
+    def transfer(self, plan: Plan, timeout: float | None = None) -> None:
+        call, remote, pieces = plan
+        self.receipt = call(self.region, remote, pieces, timeout or self.TIMEOUT)
 
 
 class Nixl:
@@ -123,9 +188,11 @@ class Nixl:
         self.engine = api.nixlAgent(name, config)
         self.engine.createBackend("UCX", {"ucx_error_handling_mode": options.nixl_errors})
 
-    def register(self, address: int, size: int) -> None:
-        self.region = self.api.nixlRegDList(self.api.DRAM_SEG, [(address, size, 0, "")])
+    def register(self, buffer: Buffer) -> int:
+        rows = [(buffer.address, buffer.size, 0, "")]
+        self.region = self.api.nixlRegDList(self.api.DRAM_SEG, rows)
         self.engine.registerMem(self.region, [])
+        return buffer.address
 
     def deregister(self) -> None:
         self.engine.deregisterMem(self.region, [])
@@ -195,9 +262,10 @@ class Mooncake:
         if code != 0:
             raise RuntimeError(f"returned {code}")
 
-    def register(self, address: int, size: int) -> None:
-        self.region = address
-        self.check(self.engine.register_memory(address, size))
+    def register(self, buffer: Buffer) -> int:
+        self.region = buffer.address
+        self.check(self.engine.register_memory(buffer.address, buffer.size))
+        return buffer.address
 
     def deregister(self) -> None:
         self.check(self.engine.unregister_memory(self.region))
@@ -220,7 +288,11 @@ class Mooncake:
         self.check(plan[0](self.remote, *plan[1:]))
 
 
-PEERS: dict[str, type[Nixl | Mooncake]] = {"nixl": Nixl, "mooncake": Mooncake}
+PEERS: dict[str, type[Xlane | Nixl | Mooncake]] = {
+    "xlane": Xlane,
+    "nixl": Nixl,
+    "mooncake": Mooncake,
+}
 
 
 class Side:
@@ -228,15 +300,21 @@ class Side:
 
     def __init__(self, name: str, options: Options, workload: str) -> None:
         self.layout = Layout(workload)
-        self.buffer = Buffer(self.layout.bytes)
+        self.buffer = Buffer(self.layout.bytes, options.pooled)
         self.peer = PEERS[options.peer](name, options)
-        self.peer.register(self.buffer.address, self.buffer.size)
+        self.base = self.peer.register(self.buffer)
 
     def describe(self) -> tuple[Card, int]:
-        return self.peer.card(), self.buffer.address
+        return self.peer.card(), self.base
+
+    def route(self) -> Row:
+        """The path of the last transfer, for the one engine that says."""
+        return {"path": self.peer.receipt.path} if isinstance(self.peer, Xlane) else {}
 
     def fill(self) -> None:
-        self.buffer.words[:] = pattern(self.buffer.size)
+        words = self.buffer.words
+        for at in range(0, len(words), BATCH):
+            words[at : at + BATCH] = pattern(np.array([at], dtype=np.uint64), len(words) - at)
 
     def set(self, word: int) -> None:
         self.buffer.words[:] = word
@@ -254,12 +332,10 @@ class Side:
     def cpu_seconds(self) -> float:
         return time.process_time()
 
-    def plan(self, op: str, remote_address: int) -> Plan:
+    def plan(self, op: str, remote_base: int) -> Plan:
         src, dst = self.layout.offsets("src"), self.layout.offsets("dst")
         local, remote = (src, dst) if op == "write" else (dst, src)
-        return self.peer.prepare(
-            op, local + self.buffer.address, remote + remote_address, self.layout.lengths
-        )
+        return self.peer.prepare(op, local + self.base, remote + remote_base, self.layout.lengths)
 
 
 def serve(pipe: Connection, side_class: type[Side], options: Options, workload: str) -> None:
@@ -314,26 +390,26 @@ def measure(options: Options, target: Target) -> tuple[Side, Row]:
     me = Side("initiator", options, shape)
     source, sink = (me, target) if op == "write" else (target, me)
     source.fill()
-    card, address = target.describe()
+    card, base = target.describe()
 
     start = time.perf_counter()
     me.peer.connect(card)
-    plan = me.plan(op, address)
-    me.peer.transfer(plan)
-    first = time.perf_counter() - start
+    plan = me.plan(op, base)
+    first = timed(me.peer.transfer, plan)
+    since_start = time.perf_counter() - start
     if options.idle_caller:
         os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
     result: Row
     if workload == "connect":
-        result = {"us": round(first * 1e6)}
+        result = {"us": round(since_start * 1e6)}
     elif workload == "idle":
         time.sleep(0.5)
         before = me.cpu_seconds(), target.cpu_seconds()
         wall = timed(time.sleep, 2)
         result = {
-            "initiator_cpu_percent": round(100 * (me.cpu_seconds() - before[0]) / wall, 2),
-            "target_cpu_percent": round(100 * (target.cpu_seconds() - before[1]) / wall, 2),
+            "initiator_cpu_percent": round(100 * (me.cpu_seconds() - before[0]) / wall, 3),
+            "target_cpu_percent": round(100 * (target.cpu_seconds() - before[1]) / wall, 3),
         }
     elif workload == "ping":
         sink.set(0)
@@ -347,8 +423,9 @@ def measure(options: Options, target: Target) -> tuple[Side, Row]:
         sink.set(0)
         seconds = [timed(me.peer.transfer, plan) for _ in range(options.runs)]
         result = spread("gbps", [me.layout.bytes / s / 1e9 for s in seconds])
+        result["first_gbps"] = round(me.layout.bytes / first / 1e9, 3)
 
-    result = {"bytes": me.layout.bytes, "descs": len(me.layout.lengths), **result}
+    result = {"bytes": me.layout.bytes, "descs": len(me.layout.lengths), **me.route(), **result}
     return me, {**result, "verified": sink.arrived()}
 
 
@@ -357,11 +434,13 @@ def common_arguments(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--peer", choices=PEERS, required=True)
     parser.add_argument("--transport", choices=["shm", "cma", "tcp"], default="tcp")
     parser.add_argument("--op", choices=["read", "write"], default="write")
+    parser.add_argument("--pooled", action="store_true", help="use memory that xlane allocates")
     parser.add_argument("--stock", action="store_true", help="leave the peer's tuning alone")
     parser.add_argument("--nixl-errors", choices=["peer", "none"], default="peer")
     parser.add_argument(
         "--nixl-delay-us", type=int, default=0, help="progress thread sleep; 0 spins"
     )
+    parser.set_defaults(secret=secrets.token_hex())
     return parser
 
 

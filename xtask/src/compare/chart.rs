@@ -34,7 +34,7 @@ const PANEL_GAP: i32 = 28;
 const FIGURES_WIDTH: i32 = 96;
 
 pub(super) fn render(results: &Results) -> Result<String> {
-    let ran = |path, (workload, op)| results.attempted(Job::Xlane(path, workload, op));
+    let ran = |path, (workload, op)| results.attempted(Job::Python(path, workload, op));
     let cases: Vec<_> = Workload::BULK
         .into_iter()
         .flat_map(|workload| Op::ALL.map(|op| (workload, op)))
@@ -66,7 +66,7 @@ fn draw(root: Area, results: &Results, paths: &[Path], cases: &[(Workload, Op)])
 }
 
 fn draw_header(area: &Area, results: &Results) -> Result<()> {
-    area.draw_text("Bandwidth between two processes, GB/s", &bold(24, &INK), (0, 30))?;
+    area.draw_text("Bandwidth between two Python processes, GB/s", &bold(24, &INK), (0, 30))?;
     let rounds = results.rounds();
     let subtitle = format!("{}. Rounds: {rounds}. Each panel has its own scale.", results.host);
     area.draw_text(&subtitle, &plain(16, &MUTED), (0, 54))?;

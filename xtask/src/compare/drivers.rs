@@ -10,8 +10,8 @@ use xshell::{Shell, cmd};
 use super::matrix::{Job, Path, Peer, Workload};
 use super::sandbox::{Outcome, Sandbox};
 use crate::prerequisite::{C_COMPILER, MOONCAKE_LIBRARIES, PYTHON};
-use crate::venv;
 use crate::workspace::Workspace;
+use crate::{python, venv};
 
 pub(super) const PEER_WHEELS: [&str; 2] =
     ["nixl-cu12==1.5.1", "mooncake-transfer-engine-non-cuda==0.3.13.post1"];
@@ -23,23 +23,31 @@ pub(super) struct Drivers {
     sandbox: Sandbox,
     sources: PathBuf,
     python: PathBuf,
+    /// The setting of `PYTHONPATH` that finds xlane's package.
+    package: String,
     /// Absent off x86-64, the one architecture that `limits.c` is written for.
     limits: Option<PathBuf>,
     xlane: PathBuf,
 }
 
 impl Drivers {
-    pub(super) fn prepare(workspace: &Workspace) -> Result<Self> {
+    /// With xlane `alone`, nothing of the peers is needed.
+    pub(super) fn prepare(workspace: &Workspace, alone: bool) -> Result<Self> {
         let Workspace { sh, metadata } = workspace;
-        for prerequisite in [PYTHON, MOONCAKE_LIBRARIES, C_COMPILER] {
+        for prerequisite in [PYTHON, C_COMPILER] {
             prerequisite.check(sh)?;
         }
         let sandbox = Sandbox::new(sh)?;
         let sources = metadata.workspace_root.as_std_path().join("xtask/peers");
 
-        // NIXL asks for PyTorch, which host-memory transfers never touch.
-        let pip_args = [&["--no-deps", venv::NUMPY][..], &PEER_WHEELS].concat();
-        let python = venv::ensure(sh, &cache_dir(sh)?.join("venv"), &pip_args)?;
+        let python = if alone {
+            venv::ensure(sh, &cache_dir(sh)?.join("alone"), &[venv::NUMPY])?
+        } else {
+            MOONCAKE_LIBRARIES.check(sh)?;
+            // NIXL asks for PyTorch, which host-memory transfers never touch.
+            let pip_args = [&["--no-deps", venv::NUMPY][..], &PEER_WHEELS].concat();
+            venv::ensure(sh, &cache_dir(sh)?.join("venv"), &pip_args)?
+        };
 
         let limits = cfg!(target_arch = "x86_64")
             .then(|| metadata.target_directory.as_std_path().join("limits"));
@@ -47,17 +55,23 @@ impl Drivers {
             cmd!(sh, "cc -O2 -mavx2 -pthread {sources}/limits.c -o {limits}").run()?;
         }
 
-        let xlane = workspace
-            .build(&["--release", "--package=xlane", "--bin=xlane"])?
+        let built = workspace.build(&["--release", "--package=xlane", "--package=xlane-py"])?;
+        let package = python::stage(workspace, &built, "release")?;
+        let package = format!("PYTHONPATH={}", package.display());
+        let xlane = built
             .into_iter()
             .find_map(|artifact| artifact.executable)
             .context("the build made no `xlane` executable")?;
-        Ok(Self { sandbox, sources, python, limits, xlane: xlane.into() })
+        Ok(Self { sandbox, sources, python, package, limits, xlane: xlane.into() })
     }
 
     pub(super) fn run(&self, job: Job) -> Result<Outcome> {
         let (mut words, args) = match job {
-            Job::Xlane(path, workload, op) => {
+            Job::Python(path, workload, op) => {
+                let args = format!("{} --workload {workload} --op {op}", xlane_args(path));
+                (self.script("kv_peers.py", &[&self.package]), args)
+            }
+            Job::Rust(path, workload, op) => {
                 let path = match path {
                     Path::Pooled => "--transport shm --memory pooled",
                     Path::Caller => "--transport shm --memory caller",
@@ -71,8 +85,12 @@ impl Drivers {
                 let args = format!("{} --workload {workload} --op {op} {flags}", peer_args(peer));
                 (self.script("kv_peers.py", variables), args)
             }
-            Job::Fault(peer, op) => {
-                (self.script("kv_faults.py", &[]), format!("{} --fault late_{op}", peer_args(peer)))
+            Job::Promise(path, fault) => {
+                let args = format!("{} --fault {fault}", xlane_args(path));
+                (self.script("kv_faults.py", &[&self.package]), args)
+            }
+            Job::Fault(peer, fault) => {
+                (self.script("kv_faults.py", &[]), format!("{} --fault {fault}", peer_args(peer)))
             }
             Job::Limits(workload) => {
                 let limits = self.limits.clone().context("limits.c needs x86-64")?;
@@ -84,9 +102,18 @@ impl Drivers {
     }
 
     fn script(&self, name: &str, variables: &[&str]) -> Vec<OsString> {
-        let env = ["env"].iter().chain(variables).map(OsString::from);
+        // NumPy's threads would spin for a while after it loads, on the cores that are measured.
+        let env = ["env", "OPENBLAS_NUM_THREADS=1"].iter().chain(variables).map(OsString::from);
         env.chain([self.python.clone().into(), "-B".into(), self.sources.join(name).into()])
             .collect()
+    }
+}
+
+fn xlane_args(path: Path) -> &'static str {
+    match path {
+        Path::Pooled => "--peer xlane --transport shm --pooled",
+        Path::Caller => "--peer xlane --transport shm",
+        Path::Tcp => "--peer xlane --transport tcp",
     }
 }
 

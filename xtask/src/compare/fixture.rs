@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::faults::Fault;
 use super::host::Host;
 use super::matrix::Op::{Read, Write};
 use super::matrix::Workload::{Big, Idle, Ping, R1, Scale, Tiny};
@@ -10,10 +11,10 @@ use super::results::{Results, Row};
 
 pub(super) fn results() -> Results {
     let mut rows = Vec::new();
-    let mut add = |round, job, fields: Value| {
+    let mut add = |round, job: Job, fields: Value| {
         let mut fields = fields.as_object().unwrap().clone();
         fields.entry("verified").or_insert(true.into());
-        if let Job::Xlane(path, ..) = job {
+        if let Some(path) = job.path() {
             fields.insert("path".into(), path.mechanisms()[0].into());
         }
         rows.push(Row { round, job, fields });
@@ -22,7 +23,7 @@ pub(super) fn results() -> Results {
     // The best peer changes with the round, and the fastest figure of all is unverified.
     for (round, xlane, shm, cma) in [(1, 16.0, 8.0, 6.0), (2, 10.0, 5.0, 8.0), (3, 15.0, 99.0, 5.0)]
     {
-        add(round, Job::Xlane(Path::Pooled, R1, Read), json!({"gbps": xlane, "first_gbps": 7}));
+        add(round, Job::Python(Path::Pooled, R1, Read), json!({"gbps": xlane, "first_gbps": 7}));
         add(round, Job::Peer(Peer::NixlShm, R1, Read), json!({"gbps": shm, "verified": round < 3}));
         add(round, Job::Peer(Peer::NixlCma, R1, Read), json!({"gbps": cma}));
         for (name, gbps) in [("streaming-x2", 30), ("streaming-shared-x2", 20)] {
@@ -30,28 +31,38 @@ pub(super) fn results() -> Results {
         }
     }
 
-    add(1, Job::Xlane(Path::Tcp, Tiny, Write), json!({"gbps": 0.88}));
-    add(1, Job::Peer(Peer::NixlTcp, Tiny, Write), json!({"gbps": 0.08}));
-    add(1, Job::Xlane(Path::Caller, Big, Read), json!({"error": "killed | twice"}));
+    for (round, gbps) in [(1, 20), (2, 10), (3, 16)] {
+        add(round, Job::Rust(Path::Pooled, R1, Read), json!({"gbps": gbps}));
+    }
 
-    add(1, Job::Xlane(Path::Pooled, Ping, Read), json!({"us": 1.25, "p99_us": 3}));
+    add(1, Job::Python(Path::Tcp, Tiny, Write), json!({"gbps": 0.88}));
+    add(1, Job::Peer(Peer::NixlTcp, Tiny, Write), json!({"gbps": 0.08}));
+    add(1, Job::Python(Path::Caller, Big, Read), json!({"error": "killed | twice"}));
+
+    add(1, Job::Python(Path::Pooled, Ping, Read), json!({"us": 1.25, "p99_us": 3}));
+    add(1, Job::Rust(Path::Pooled, Ping, Read), json!({"us": 1.5, "p99_us": 2}));
     add(1, Job::Peer(Peer::NixlShm, Ping, Read), json!({"us": 8, "p99_us": 30}));
     add(1, Job::Peer(Peer::NixlCma, Ping, Read), json!({"us": 5, "p99_us": 10}));
 
     let idle = json!({"initiator_cpu_percent": 0.1, "target_cpu_percent": 0.6});
-    add(1, Job::Xlane(Path::Tcp, Idle, Read), idle);
+    add(1, Job::Python(Path::Tcp, Idle, Read), idle);
     let scale = json!({
         "pieces": 1_000_000,
         "time_ratio": 10.4,
         "overhead_bytes": 32 << 20,
         "budget_bytes": 128 << 20,
     });
-    add(1, Job::Xlane(Path::Pooled, Scale, Read), scale);
+    add(1, Job::Rust(Path::Pooled, Scale, Read), scale);
 
-    let fault = Job::Fault(Peer::Mooncake, Write);
+    let fault = Job::Fault(Peer::Mooncake, Fault::LateWrite);
     add(1, fault, json!({"outcome": "RuntimeError: returned -1", "seconds": 5.3}));
     add(1, fault, json!({"outcome": "success", "seconds": 0.01}));
-    add(1, fault, json!({"old_bytes": 294_912, "reused_bytes": 287_539_200}));
+    add(1, fault, json!({"old_bytes": 294_912, "late_bytes": 287_539_192}));
+    let promise = Job::Promise(Path::Tcp, Fault::LateWrite);
+    add(1, promise, json!({"outcome": "UnconfirmedError: timed out", "seconds": 5}));
+    add(1, promise, json!({"outcome": "success", "seconds": 0.01}));
+    add(1, promise, json!({"late_bytes": 0}));
+    add(1, Job::Promise(Path::Pooled, Fault::LateWrite), json!({"error": "a late byte"}));
 
     let host = Host { cpu: "Test CPU".into(), cores: 2, kernel: "6.1".into(), peers: Vec::new() };
     Results { host, rows }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::drivers::PEER_WHEELS;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Host {
     pub(super) cpu: String,
     pub(super) cores: usize,

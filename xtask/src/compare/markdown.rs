@@ -22,6 +22,7 @@ pub(super) fn section<const N: usize>(
 pub(super) fn figure(value: impl Into<Option<f64>>) -> String {
     match value.into() {
         None => ABSENT.to_owned(),
+        Some(value) if value < 0.0 => format!("−{}", figure(-value)),
         Some(value) if value == 0.0 || value >= 99.95 => format!("{value:.0}"),
         Some(value) if value >= 9.995 => format!("{value:.1}"),
         Some(value) if value >= 0.9995 => format!("{value:.2}"),

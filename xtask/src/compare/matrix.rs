@@ -5,6 +5,8 @@ use std::fmt;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+use super::faults::Fault;
+
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Workload {
@@ -28,6 +30,7 @@ impl Workload {
         Self::BULK.contains(&self)
     }
 
+    /// Whether `kv_peers.py` has it, and not only `xlane bench transfer`.
     pub(super) fn has_peers(self) -> bool {
         !matches!(self, Self::Wake | Self::Urgent | Self::Submit | Self::Scale)
     }
@@ -83,7 +86,7 @@ impl Path {
         }
     }
 
-    /// What `xlane bench transfer` may name as its `path` when asked for this one.
+    /// What xlane may name as its `path` when asked for this one.
     pub(super) fn mechanisms(self) -> &'static [&'static str] {
         match self {
             Self::Pooled => &["pooled"],
@@ -119,20 +122,41 @@ impl Peer {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Job {
-    Xlane(Path, Workload, Op),
+    /// xlane, in the same harness as its peers.
+    Python(Path, Workload, Op),
+    /// `xlane bench transfer`.
+    Rust(Path, Workload, Op),
     Peer(Peer, Workload, Op),
     Limits(Workload),
-    /// A transfer times out against a frozen target, and its buffer is then reused.
-    Fault(Peer, Op),
+    /// An accident that xlane must come through.
+    Promise(Path, Fault),
+    /// An accident that a peer is only watched in.
+    Fault(Peer, Fault),
 }
 
 impl Job {
     pub(super) fn is_xlane(self) -> bool {
-        matches!(self, Self::Xlane(..))
+        self.path().is_some()
+    }
+
+    /// The path that xlane is asked to take.
+    pub(super) fn path(self) -> Option<Path> {
+        match self {
+            Self::Python(path, ..) | Self::Rust(path, ..) | Self::Promise(path, _) => Some(path),
+            Self::Peer(..) | Self::Limits(_) | Self::Fault(..) => None,
+        }
+    }
+
+    /// The workload that an engine is timed on.
+    pub(super) fn workload(self) -> Option<Workload> {
+        match self {
+            Self::Python(_, it, _) | Self::Rust(_, it, _) | Self::Peer(_, it, _) => Some(it),
+            Self::Limits(_) | Self::Promise(..) | Self::Fault(..) => None,
+        }
     }
 }
 
-fn write_value(value: &impl ValueEnum, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+pub(super) fn write_value(value: &impl ValueEnum, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     f.write_str(value.to_possible_value().ok_or(fmt::Error)?.get_name())
 }
 
@@ -168,10 +192,12 @@ impl fmt::Display for Peer {
 impl fmt::Display for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Xlane(path, workload, op) => write!(f, "xlane {path} {workload} {op}"),
+            Self::Python(path, workload, op) => write!(f, "xlane {path} {workload} {op}"),
+            Self::Rust(path, workload, op) => write!(f, "xlane in Rust {path} {workload} {op}"),
             Self::Peer(peer, workload, op) => write!(f, "{peer} {workload} {op}"),
             Self::Limits(workload) => write!(f, "limits {workload}"),
-            Self::Fault(peer, op) => write!(f, "{peer} late {op}"),
+            Self::Promise(path, fault) => write!(f, "xlane {path} {fault}"),
+            Self::Fault(peer, fault) => write!(f, "{peer} {fault}"),
         }
     }
 }

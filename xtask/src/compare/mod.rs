@@ -2,6 +2,7 @@
 
 mod chart;
 mod drivers;
+mod faults;
 mod host;
 mod markdown;
 mod matrix;
@@ -34,9 +35,9 @@ pub(crate) struct Options {
     /// Where to write report.md, chart.svg and results.jsonl [default: target/compare]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Measure nothing: write the report and the chart from an earlier results.jsonl
-    #[arg(long, value_name = "FILE", conflicts_with = "Selection")]
-    replay: Option<PathBuf>,
+    /// Measure nothing: write the report and the chart from earlier results.jsonl files
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with = "Selection")]
+    replay: Vec<PathBuf>,
 }
 
 pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
@@ -44,26 +45,28 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     let out = options.out.clone().unwrap_or_else(default_out);
     fs::create_dir_all(&out).with_context(|| format!("cannot create {}", out.display()))?;
 
-    let raw = options.replay.clone().unwrap_or_else(|| out.join("results.jsonl"));
-    if options.replay.is_none() {
-        measure(workspace, &options.selection, &raw)?;
-    }
-    let results = Results::load(&raw)?;
+    let results = match &options.replay[..] {
+        [] => measure(workspace, &options.selection, &out.join("results.jsonl"))?,
+        [first, rest @ ..] => {
+            rest.iter().try_fold(Results::load(first)?, |all, it| all.join(it))?
+        }
+    };
 
     let report = report::render(&results);
     print!("{report}");
     write(&out.join("report.md"), &report)?;
     write(&out.join("chart.svg"), &chart::render(&results)?)?;
 
-    let failures = results.failures().filter(|row| row.job.is_xlane()).count();
-    ensure!(failures == 0, "{failures} of xlane's runs failed; the report lists them");
+    let failed = results.failures().any(|row| row.job.is_xlane());
+    ensure!(!failed, "xlane failed in some runs; the report lists them");
     Ok(())
 }
 
-fn measure(workspace: &Workspace, selection: &Selection, raw: &Path) -> Result<()> {
-    let drivers = Drivers::prepare(workspace)?;
-    let mut recorder = Recorder::create(raw, &Host::detect()?)?;
+fn measure(workspace: &Workspace, selection: &Selection, raw: &Path) -> Result<Results> {
     let plan = selection.plan();
+    ensure!(!plan.is_empty(), "`--rounds 0` leaves nothing to run without `--faults`");
+    let drivers = Drivers::prepare(workspace, selection.alone)?;
+    let mut recorder = Recorder::create(raw, &Host::detect()?)?;
     let start = Instant::now();
     for (index, &(round, job)) in plan.iter().enumerate() {
         let elapsed = start.elapsed().as_secs();
@@ -73,7 +76,7 @@ fn measure(workspace: &Workspace, selection: &Selection, raw: &Path) -> Result<(
         eprintln!("{}", results::digest(&rows));
         recorder.append(&rows)?;
     }
-    Ok(())
+    Results::load(raw)
 }
 
 fn write(path: &Path, contents: &str) -> Result<()> {

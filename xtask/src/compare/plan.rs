@@ -2,12 +2,13 @@
 
 use clap::ValueEnum;
 
+use super::faults::Fault;
 use super::matrix::{Job, Op, Path, Peer, Workload};
 
 #[derive(clap::Args)]
 pub(super) struct Selection {
     /// Interleaved rounds; a ratio is the median over them
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 5)]
     rounds: u32,
     /// Run only these workloads, each in every round
     #[arg(long = "workload", value_name = "WORKLOAD", value_delimiter = ',')]
@@ -18,7 +19,11 @@ pub(super) struct Selection {
     /// Run only this direction
     #[arg(long = "op", value_name = "OP", value_delimiter = ',')]
     ops: Vec<Op>,
-    /// Also show what the peers do when a buffer is reused after a timeout
+    /// Run only xlane, from Python and from Rust: install no peer, and measure no limit
+    #[arg(long)]
+    pub(super) alone: bool,
+    /// Also hold xlane to its promises in every accident, and reuse the peers' buffers after a
+    /// timeout; with `--rounds 0`, do only that
     #[arg(long)]
     faults: bool,
 }
@@ -39,10 +44,14 @@ impl Selection {
             plan.extend(jobs.into_iter().map(|job| (round, job)));
         }
         if self.faults {
-            for op in chosen(&self.ops) {
-                plan.extend(self.peers().map(|peer| (1, Job::Fault(peer, op))));
+            for &fault in Fault::value_variants() {
+                plan.extend(chosen(&self.paths).map(|path| (1, Job::Promise(path, fault))));
+            }
+            for fault in Fault::LATE {
+                plan.extend(self.peers().map(|peer| (1, Job::Fault(peer, fault))));
             }
         }
+        plan.retain(|(_, job)| job.is_xlane() || !self.alone);
         plan
     }
 
@@ -54,8 +63,9 @@ impl Selection {
                 break;
             }
             for path in chosen(&self.paths) {
-                jobs.push(Job::Xlane(path, workload, op));
-                for job in path.peers().map(|peer| Job::Peer(peer, workload, op)) {
+                jobs.push(Job::Rust(path, workload, op));
+                let peers = path.peers().map(|peer| Job::Peer(peer, workload, op));
+                for job in [Job::Python(path, workload, op)].into_iter().chain(peers) {
                     if workload.has_peers() && !jobs.contains(&job) {
                         jobs.push(job);
                     }
@@ -71,13 +81,13 @@ impl Selection {
     /// Slow jobs that feed no ratio between programs run once, unless asked for by name.
     fn repeats(&self, job: Job) -> bool {
         match job {
-            Job::Xlane(_, workload, _) | Job::Peer(_, workload, _) => {
+            Job::Python(_, workload, _) | Job::Rust(_, workload, _) | Job::Peer(_, workload, _) => {
                 !self.workloads.is_empty() || (workload.has_peers() && workload != Workload::Idle)
             }
             Job::Limits(workload) => {
                 workload == Workload::R1 && chosen(&self.paths).any(|path| path == Path::Pooled)
             }
-            Job::Fault(..) => false,
+            Job::Promise(..) | Job::Fault(..) => false,
         }
     }
 
@@ -112,8 +122,9 @@ mod tests {
     #[test]
     fn one_cell_runs_with_its_peers_in_alternating_order() {
         assert_eq!(
-            plan("--workload tiny --path tcp --op read --rounds 2 --faults"),
+            plan("--workload tiny --path tcp --op read --rounds 2"),
             [
+                "1 xlane in Rust tcp tiny read",
                 "1 xlane tcp tiny read",
                 "1 NIXL tcp tiny read",
                 "1 Mooncake tiny read",
@@ -121,8 +132,31 @@ mod tests {
                 "2 Mooncake tiny read",
                 "2 NIXL tcp tiny read",
                 "2 xlane tcp tiny read",
-                "1 NIXL tcp late read",
-                "1 Mooncake late read",
+                "2 xlane in Rust tcp tiny read",
+            ]
+        );
+    }
+
+    #[test]
+    fn alone_runs_only_xlane() {
+        assert_eq!(
+            plan("--workload r1 --path pooled --op read --rounds 1 --alone"),
+            ["1 xlane in Rust pooled r1 read", "1 xlane pooled r1 read"]
+        );
+    }
+
+    #[test]
+    fn xlane_meets_every_fault_and_the_peers_the_late_ones() {
+        let plan = plan("--path tcp --rounds 0 --faults");
+        let (ours, theirs) = plan.split_at(8);
+        assert!(ours.iter().all(|line| line.starts_with("1 xlane tcp")), "{ours:?}");
+        assert_eq!(
+            theirs,
+            [
+                "1 NIXL tcp late_read",
+                "1 Mooncake late_read",
+                "1 NIXL tcp late_write",
+                "1 Mooncake late_write",
             ]
         );
     }
@@ -132,8 +166,9 @@ mod tests {
         let runs = |args, job| plan(args).iter().filter(|line| line.ends_with(job)).count();
         assert_eq!(runs("", "NIXL shm big write"), 5);
         assert_eq!(runs("", "limits r1"), 5);
-        assert_eq!(runs("", "xlane tcp urgent read"), 1);
-        assert_eq!(runs("--workload urgent", "xlane tcp urgent read"), 5);
+        assert_eq!(runs("", "Rust tcp urgent read"), 1);
+        assert_eq!(runs("--workload urgent", "Rust tcp urgent read"), 5);
+        assert_eq!(runs("", "xlane tcp urgent read"), 0);
         assert_eq!(runs("", "Mooncake urgent read"), 0);
     }
 }

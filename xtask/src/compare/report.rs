@@ -2,6 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use clap::ValueEnum;
+
+use super::faults::{self, Fault};
 use super::markdown::{ABSENT, figure, section};
 use super::matrix::{Job, Op, Path, Peer, Workload};
 use super::results::Results;
@@ -17,19 +20,23 @@ pub(super) fn render(results: &Results) -> String {
         report.bandwidth(),
         report.streaming_share(),
         report.latency(),
+        report.python_bandwidth(),
+        report.python_latency(),
         report.connect(),
         report.idle(),
         report.without_peers(),
         report.peers(),
         report.limits(),
         report.latency_limits(),
-        report.faults(),
+        report.promises(),
+        report.late_bytes(),
     ];
     format!(
         "# xlane beside NIXL and Mooncake\n\n\
          - Host: {}\n- Peers: `{}`\n- Rounds: {}\n- Targets met: {} of {}\n\n\
-         A figure is the median over the rounds in which it was measured. A ratio is taken within \
-         each round, against that round's best peer; its lowest and highest follow in brackets.\n{}",
+         Every engine is called from Python, unless a table says Rust. A figure is the median over \
+         the rounds in which it was measured. A ratio is taken within each round, against that \
+         round's best peer; its lowest and highest follow in brackets.\n{}",
         results.host,
         results.host.peers.join("`, `"),
         results.rounds(),
@@ -59,7 +66,7 @@ impl Report<'_> {
     fn bandwidth(&mut self) -> String {
         let results = self.results;
         let rows = self.cells(&Workload::BULK).into_iter().map(|(path, workload, op)| {
-            let job = Job::Xlane(path, workload, op);
+            let job = Job::Python(path, workload, op);
             let duel = results.duel(path, workload, op);
             [
                 self.route(path, job),
@@ -95,7 +102,7 @@ impl Report<'_> {
     fn latency(&mut self) -> String {
         let results = self.results;
         let rows = self.cells(&[Workload::Ping]).into_iter().map(|(path, workload, op)| {
-            let job = Job::Xlane(path, workload, op);
+            let job = Job::Python(path, workload, op);
             let duel = results.duel(path, workload, op);
             [
                 self.route(path, job),
@@ -109,21 +116,61 @@ impl Report<'_> {
         });
         section(
             "Latency",
-            "Microseconds for 4 KiB, so a lower ratio is better. The peers are called from Python.",
+            "Microseconds for 4 KiB, so a lower ratio is better.",
             ["Path", "Op", "xlane", "p99", "Best peer", "Ratio", "Target"],
             rows,
         )
     }
 
+    fn python_bandwidth(&mut self) -> String {
+        section(
+            "Bandwidth from Python and from Rust",
+            "In GB/s. *Share* is the first over the second, within each round.",
+            ["Path", "Workload", "Python", "Rust", "Share", "Target"],
+            self.against_rust(&Workload::BULK, |python, rust| python / rust),
+        )
+    }
+
+    fn python_latency(&mut self) -> String {
+        section(
+            "Latency from Python and from Rust",
+            "Microseconds for 4 KiB. *Added* is the difference within each round.",
+            ["Path", "Workload", "Python", "Rust", "Added", "Target"],
+            self.against_rust(&[Workload::Ping], |python, rust| python - rust),
+        )
+    }
+
+    fn against_rust(
+        &mut self,
+        workloads: &[Workload],
+        compare: fn(f64, f64) -> f64,
+    ) -> Vec<[String; 6]> {
+        let results = self.results;
+        let rows = self.cells(workloads).into_iter().map(|cell @ (path, workload, op)| {
+            let median = |job| figure(results.median(job, workload.figures()[0]));
+            let compared = results.against_rust(cell, compare);
+            [
+                path.title().to_owned(),
+                format!("{workload} {op}"),
+                median(Job::Python(path, workload, op)),
+                median(Job::Rust(path, workload, op)),
+                ratio(compared),
+                self.judge_ratio(targets::python(workload), compared),
+            ]
+        });
+        rows.collect()
+    }
+
     fn connect(&self) -> String {
         let rows = self.cells(&[Workload::Connect]).into_iter().map(|(path, workload, op)| {
             let duel = self.results.duel(path, workload, op);
-            [path.title().to_owned(), figure(duel.xlane), named(duel.peer), ratio(duel.ratio)]
+            let rust = figure(self.results.median(Job::Rust(path, workload, op), "us"));
+            [path.title().into(), figure(duel.xlane), named(duel.peer), ratio(duel.ratio), rust]
         });
         section(
             "Connecting",
             "Microseconds from knowing the target's address to the end of a first 4 KiB transfer.",
-            ["Path", "xlane", "Best peer", "Ratio"],
+            ["Path", "xlane", "Best peer", "Ratio", "xlane in Rust"],
             rows,
         )
     }
@@ -133,10 +180,12 @@ impl Report<'_> {
         let mut rows = Vec::new();
         for op in Op::ALL {
             let ours = Path::ALL
-                .map(|path| (format!("xlane {path}"), Job::Xlane(path, Workload::Idle, op)));
+                .map(|path| (format!("xlane {path}"), Job::Python(path, Workload::Idle, op)));
+            let in_rust = Path::ALL
+                .map(|path| (format!("xlane in Rust {path}"), Job::Rust(path, Workload::Idle, op)));
             let theirs =
                 Peer::ALL.map(|peer| (peer.to_string(), Job::Peer(peer, Workload::Idle, op)));
-            for (name, job) in ours.into_iter().chain(theirs) {
+            for (name, job) in ours.into_iter().chain(in_rust).chain(theirs) {
                 if results.attempted(job) {
                     let initiator = results.median(job, "initiator_cpu_percent");
                     let target = results.median(job, "target_cpu_percent");
@@ -178,7 +227,7 @@ impl Report<'_> {
         rows.sort_by(|a, b| a[0].cmp(&b[0]));
         section(
             "xlane alone",
-            "The peers' drivers have no such workloads.",
+            "From Rust: the Python harness has no such workloads.",
             ["Measure", "Path", "Op", "xlane", "Detail", "Target"],
             rows,
         )
@@ -230,34 +279,51 @@ impl Report<'_> {
         )
     }
 
-    fn faults(&self) -> String {
+    fn promises(&self) -> String {
+        let rows = Fault::value_variants().iter().filter_map(|&fault| {
+            let jobs = Path::ALL.map(|path| Job::Promise(path, fault));
+            let [a, b, c] = jobs.map(|job| {
+                let endings: Vec<_> = self.results.of(job).filter_map(faults::ending).collect();
+                match (self.results.attempted(job), endings.is_empty()) {
+                    (false, _) => ABSENT.to_owned(),
+                    (true, true) => "**FAILED**".to_owned(),
+                    (true, false) => endings.join(", ").replace("Error", ""),
+                }
+            });
+            let ran = jobs.iter().any(|&job| self.results.attempted(job));
+            ran.then(|| [fault.title().to_owned(), a, b, c])
+        });
+        let [a, b, c] = Path::ALL.map(Path::title);
+        section(
+            "xlane's promises",
+            "How each call ended, in order. A run fails on any other ending than was promised, \
+             and on any byte out of place.",
+            ["Accident", a, b, c],
+            rows,
+        )
+    }
+
+    fn late_bytes(&self) -> String {
         let mut rows = Vec::new();
-        for peer in Peer::ALL {
-            for op in Op::ALL {
-                let steps = || self.results.of(Job::Fault(peer, op));
-                let Some(first) = steps().next() else { continue };
-                let outcome = first.text("outcome").unwrap_or(ABSENT);
-                let key = match op {
-                    Op::Read => "reused_bytes_overwritten",
-                    Op::Write => "reused_bytes",
-                };
-                // The driver's closing 8-byte write carries the new contents on purpose.
-                let intended = if op == Op::Write { 8.0 } else { 0.0 };
-                let late = steps().find_map(|step| step.number(key));
+        for (fault, op) in Fault::LATE.into_iter().zip(Op::ALL) {
+            let ours = Path::ALL.map(|path| (format!("xlane {path}"), Job::Promise(path, fault)));
+            let theirs = Peer::ALL.map(|peer| (peer.to_string(), Job::Fault(peer, fault)));
+            for (name, job) in ours.into_iter().chain(theirs) {
+                let Some(first) = self.results.of(job).next() else { continue };
                 rows.push([
-                    peer.to_string(),
+                    name,
                     op.to_string(),
-                    outcome.to_owned(),
+                    faults::ending(first).unwrap_or(ABSENT).to_owned(),
                     figure(first.number("seconds")),
-                    figure(late.map(|bytes| (bytes - intended).max(0.0) / 1e6)),
+                    figure(self.results.median(job, "late_bytes").map(|bytes| bytes / 1e6)),
                 ]);
             }
         }
         section(
-            "The peers after a timeout",
+            "After a timeout",
             "The target is frozen, a transfer returns, the caller reuses its buffer, and the \
              target resumes. A late read overwrites the reused buffer; a late write delivers it.",
-            ["Peer", "Op", "The call returned", "After s", "MB corrupted"],
+            ["Engine", "Op", "The call ended in", "After s", "MB corrupted"],
             rows,
         )
     }
@@ -270,8 +336,10 @@ impl Report<'_> {
                 cells.extend(Op::ALL.map(|op| (path, workload, op)));
             }
         }
-        cells
-            .retain(|&(path, workload, op)| self.results.attempted(Job::Xlane(path, workload, op)));
+        cells.retain(|&(path, workload, op)| {
+            let jobs = [Job::Python, Job::Rust].map(|job| job(path, workload, op));
+            jobs.into_iter().any(|job| self.results.attempted(job))
+        });
         cells
     }
 
@@ -312,7 +380,7 @@ struct Finding {
 }
 
 fn findings(results: &Results, path: Path, workload: Workload, op: Op) -> Vec<Finding> {
-    let median = |key| results.median(Job::Xlane(path, workload, op), key);
+    let median = |key| results.median(Job::Rust(path, workload, op), key);
     match workload {
         Workload::Wake => vec![Finding {
             what: "wake: 4 KiB after idling, µs",
@@ -356,7 +424,8 @@ fn named(entry: Option<(impl std::fmt::Display, f64)>) -> String {
 
 fn ratio(spread: Option<Spread>) -> String {
     spread.map_or(ABSENT.to_owned(), |Spread { median, min, max }| {
-        format!("{} ({}–{})", figure(median), figure(min), figure(max))
+        let to = if min < 0.0 { " to " } else { "–" };
+        format!("{} ({}{to}{})", figure(median), figure(min), figure(max))
     })
 }
 
@@ -389,7 +458,15 @@ mod tests {
             "| scale: memory beyond the regions, MiB | Pooled | read | 32.0 | 1000000 pieces \
              | ≤ 128 met |",
             "- Host: Test CPU, 2 cores, Linux 6.1",
-            "- Targets met: 3 of 8",
+            "- Targets met: 4 of 11",
+        ]);
+    }
+
+    #[test]
+    fn python_is_set_against_rust_within_each_round() {
+        check(&[
+            "| Pooled | r1 read | 15.0 | 16.0 | 0.938 (0.800–1.00) | ≥ 0.95 **MISSED** |",
+            "| Pooled | ping read | 1.25 | 1.50 | −0.250 (−0.250 to −0.250) | < 2 met |",
         ]);
     }
 
@@ -404,7 +481,11 @@ mod tests {
 
     #[test]
     fn a_fault_shows_how_much_was_corrupted() {
-        check(&["| Mooncake | write | RuntimeError: returned -1 | 5.30 | 288 |"]);
+        check(&[
+            "| Mooncake | write | RuntimeError | 5.30 | 288 |",
+            "| xlane tcp | write | UnconfirmedError | 5.00 | 0 |",
+            "| A buffer is reused after a write | **FAILED** | n/a | Unconfirmed, success |",
+        ]);
     }
 
     #[test]

@@ -4,12 +4,12 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::host::Host;
-use super::matrix::Job;
+use super::matrix::{Job, Workload};
 use super::sandbox::Outcome;
 
 /// A line as its driver printed it, with the round and the job that it came from.
@@ -35,19 +35,16 @@ impl Row {
         if let Some(error) = self.text("error") {
             return Some(error.to_owned());
         }
-        let figures = match self.job {
-            Job::Xlane(_, workload, _) | Job::Peer(_, workload, _) => workload.figures(),
-            Job::Limits(_) => &[],
-            Job::Fault(..) => return None,
-        };
-        if self.fields.get("verified") != Some(&Value::Bool(true)) {
+        let is_accident = matches!(self.job, Job::Promise(..) | Job::Fault(..));
+        if !is_accident && self.fields.get("verified") != Some(&Value::Bool(true)) {
             return Some("the bytes failed verification".to_owned());
         }
+        let figures = self.job.workload().map_or(&[][..], Workload::figures);
         if let Some(key) = figures.iter().find(|key| self.number(key).is_none()) {
             return Some(format!("it reported no `{key}`"));
         }
         let taken = self.text("path").unwrap_or("unnamed");
-        matches!(self.job, Job::Xlane(path, ..) if !path.mechanisms().contains(&taken))
+        (!self.job.path()?.mechanisms().contains(&taken))
             .then(|| format!("it took the {taken} path instead"))
     }
 }
@@ -66,7 +63,8 @@ pub(super) fn interpret(round: u32, job: Job, outcome: Result<Outcome>) -> Vec<R
         let error = failure.unwrap_or_else(|| "it printed no JSON line".to_owned());
         return vec![Row { round, job, fields: Map::from_iter([("error".into(), error.into())]) }];
     }
-    if let Some(failure) = failure {
+    let breach = if let Job::Promise(_, fault) = job { fault.breach(&rows) } else { None };
+    if let Some(failure) = failure.or(breach) {
         for row in rows.iter_mut().filter(|row| row.flaw().is_none()) {
             row.fields.insert("error".into(), failure.as_str().into());
         }
@@ -80,7 +78,7 @@ pub(super) fn digest(rows: &[Row]) -> String {
         return format!("FAILED: {flaw}");
     }
     match rows {
-        [row @ Row { job: Job::Xlane(_, workload, _) | Job::Peer(_, workload, _), .. }] => {
+        [row] if let Some(workload) = row.job.workload() => {
             let headline = workload.figures()[0];
             format!("{headline} {}", row.fields[headline])
         }
@@ -130,6 +128,14 @@ impl Results {
         read().with_context(|| format!("cannot read {}", path.display()))
     }
 
+    /// Adds the rows at `path`, so that a long comparison can be made in parts.
+    pub(super) fn join(mut self, path: &Path) -> Result<Self> {
+        let Self { host, rows } = Self::load(path)?;
+        ensure!(host == self.host, "{} is from another host, or other peers", path.display());
+        self.rows.extend(rows);
+        Ok(self)
+    }
+
     /// The rows of `job` that can be trusted.
     pub(super) fn of(&self, job: Job) -> impl Iterator<Item = &Row> {
         self.rows.iter().filter(move |row| row.job == job && row.flaw().is_none())
@@ -152,11 +158,11 @@ impl Results {
 mod tests {
     use super::*;
     use crate::compare::fixture;
-    use crate::compare::matrix::{Op, Path, Workload};
+    use crate::compare::matrix::{Op, Path};
 
     fn digest_of(stdout: &str, failure: Option<&str>) -> String {
         let outcome = Outcome { stdout: stdout.into(), failure: failure.map(String::from) };
-        digest(&interpret(1, Job::Xlane(Path::Caller, Workload::R1, Op::Read), Ok(outcome)))
+        digest(&interpret(1, Job::Python(Path::Caller, Workload::R1, Op::Read), Ok(outcome)))
     }
 
     #[test]
@@ -179,6 +185,11 @@ mod tests {
         let mut recorder = Recorder::create(&path, &written.host).unwrap();
         recorder.append(&written.rows).unwrap();
         assert_eq!(format!("{:?}", Results::load(&path).unwrap()), format!("{written:?}"));
+
+        assert_eq!(fixture::results().join(&path).unwrap().rows.len(), 2 * written.rows.len());
+        let mut elsewhere = fixture::results();
+        elsewhere.host.cores += 1;
+        assert!(elsewhere.join(&path).unwrap_err().to_string().contains("another host"));
 
         recorder.append(&["stray"]).unwrap();
         let error = format!("{:#}", Results::load(&path).unwrap_err());

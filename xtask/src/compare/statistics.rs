@@ -20,7 +20,7 @@ impl Spread {
     }
 }
 
-/// xlane against the best peer, on one path, workload and direction.
+/// xlane against the best peer, both from Python, on one path, workload and direction.
 pub(super) struct Duel {
     pub(super) xlane: Option<f64>,
     /// The peer with the best median, and that median.
@@ -47,7 +47,7 @@ impl Results {
 
     pub(super) fn duel(&self, path: Path, workload: Workload, op: Op) -> Duel {
         let key = workload.figures()[0];
-        let xlane = Job::Xlane(path, workload, op);
+        let xlane = Job::Python(path, workload, op);
         let peers = path.peers().map(|peer| (peer, Job::Peer(peer, workload, op)));
         let medians = peers.iter().filter_map(|&(peer, job)| Some((peer, self.median(job, key)?)));
         Duel {
@@ -59,9 +59,21 @@ impl Results {
 
     /// xlane's bandwidth over that of one mechanism of `limits.c`.
     pub(super) fn share(&self, path: Path, workload: Workload, op: Op, of: &str) -> Option<Spread> {
-        self.ratio(Job::Xlane(path, workload, op), workload, |row| {
+        self.ratio(Job::Python(path, workload, op), workload, |row| {
             row.job == Job::Limits(workload) && row.text("transport") == Some(of)
         })
+    }
+
+    /// What `compare` makes of xlane's figures from Python and from Rust in the same round.
+    pub(super) fn against_rust(
+        &self,
+        (path, workload, op): (Path, Workload, Op),
+        compare: fn(f64, f64) -> f64,
+    ) -> Option<Spread> {
+        Spread::of(self.of(Job::Python(path, workload, op)).filter_map(|row| {
+            let rust = self.of(Job::Rust(path, workload, op)).find(|it| it.round == row.round)?;
+            Some(compare(headline(row, workload)?, headline(rust, workload)?))
+        }))
     }
 
     /// Every mechanism of `limits.c`, in the order that it prints them.

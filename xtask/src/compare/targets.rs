@@ -22,6 +22,15 @@ pub(super) const SUBMIT_US: Target = Target::Under(5000.0);
 /// For ten times the pieces: linear, with a tenth allowed for noise.
 pub(super) const SCALE_TIME_RATIO: Target = Target::AtMost(11.0);
 
+/// From Python against from Rust: a share of the bandwidth, or for `ping` the microseconds added.
+pub(super) fn python(workload: Workload) -> Option<Target> {
+    match workload {
+        Workload::R1 | Workload::Small | Workload::Tiny => Some(Target::AtLeast(0.95)),
+        Workload::Ping => Some(Target::Under(2.0)),
+        _ => None,
+    }
+}
+
 /// xlane's figure over the best peer's: bandwidth for the bulk workloads, time for `ping`.
 pub(super) fn ratio(path: Path, workload: Workload, op: Op) -> Option<Target> {
     let [r1, small, tiny, big] = match path {

@@ -98,16 +98,32 @@ fn overlap(effort: Effort, spec: &CacheSpec, transport: Transport) -> Result<()>
         assert_eq!(lease.wait(TIMEOUT)?.end, LeaseEnd::Filled);
         Ok([took, took - compute * count].map(|time| time.as_secs_f64()))
     };
-    let [layer, tail] = medians(effort.rounds, || {
-        let layer = medians(effort.runs, || push(Duration::ZERO))?[0] / f64::from(count);
-        let paced = || push(Duration::from_secs_f64(layer));
-        rig.verified(paced)?;
-        Ok([layer, medians(effort.runs, paced)?[1] / layer])
-    })?;
-    println!(
-        "{transport:?}, {count} layers of {:.0} µs: the push ends {tail:.2} layers after the last compute (target 3)",
-        layer * 1e6
-    );
+    // No layer is let go until the one before it has arrived.
+    let one_at_a_time = || {
+        let key = Key::request("prompt");
+        let lease = decode.cluster.reserve(key.clone(), decode.all(), TIMEOUT)?;
+        let to = Remote::key(decode.cluster.id(), key);
+        let (push, layers) = prefill.cluster.push_layers(prefill.all(), to, TIMEOUT)?;
+        let send = |layer| layers.computed(layer).and_then(|()| lease.wait_layer(layer, TIMEOUT));
+        let took = timed(|| (0..count).try_for_each(send))?;
+        push.wait().map(|_| took)
+    };
+    let all_at_once = || Ok(push(Duration::ZERO)?[0]);
+    let paces: [(_, &dyn Fn() -> Result<f64>); 2] =
+        [("by itself", &one_at_a_time), ("back to back", &all_at_once)];
+    for (pace, transfer) in paces {
+        let [layer, tail] = medians(effort.rounds, || {
+            let layer = medians(effort.runs, || Ok([transfer()?]))?[0] / f64::from(count);
+            let paced = || push(Duration::from_secs_f64(layer));
+            rig.verified(paced)?;
+            Ok([layer, medians(effort.runs, paced)?[1] / layer])
+        })?;
+        println!(
+            "{transport:?}, a layer moves {pace} in {:.0} µs: computed at that pace, \
+             {count} end {tail:.2} layers after the last compute (target 3)",
+            layer * 1e6
+        );
+    }
     Ok(())
 }
 

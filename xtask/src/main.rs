@@ -7,6 +7,7 @@ mod compare;
 mod e2e;
 mod gpu_test;
 mod layering;
+mod namespace;
 mod prerequisite;
 mod python;
 mod suites;

@@ -9,9 +9,10 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use xshell::{Shell, TempDir, cmd};
+use xshell::{Shell, TempDir};
 
-use crate::prerequisite::{IP, TIMEOUT, UNSHARE};
+use crate::namespace;
+use crate::prerequisite::TIMEOUT;
 
 /// What a program left behind.
 pub(super) struct Outcome {
@@ -28,18 +29,8 @@ pub(super) struct Sandbox {
 
 impl Sandbox {
     pub(super) fn new(sh: &Shell) -> Result<Self> {
-        for prerequisite in [TIMEOUT, UNSHARE, IP] {
-            prerequisite.check(sh)?;
-        }
-        let with_loopback = ["sh", "-c", "ip link set lo up && exec \"$@\"", "sh"];
-        let wrapper = [&["unshare", "--net"][..], &["unshare", "--net", "--map-root-user"]]
-            .into_iter()
-            .map(|unshare| [unshare, &with_loopback].concat())
-            .find(|wrapper| cmd!(sh, "env {wrapper...} true").output().is_ok())
-            .context(
-                "cannot make a network namespace; run as root, or allow unprivileged user namespaces",
-            )?;
-        Ok(Self { wrapper, scratch: sh.create_temp_dir()? })
+        TIMEOUT.check(sh)?;
+        Ok(Self { wrapper: namespace::wrapper(sh)?, scratch: sh.create_temp_dir()? })
     }
 
     pub(super) fn run(&self, words: &[OsString], deadline: Duration) -> Result<Outcome> {

@@ -1,6 +1,7 @@
 //! `cargo xtask e2e`: real frameworks and a real model, which are too large for `cargo xtask ci`.
 
 mod transformers;
+mod vllm;
 mod wheel;
 
 use anyhow::Result;
@@ -11,6 +12,8 @@ use crate::workspace::Workspace;
 pub(crate) enum Framework {
     /// Prefill and decode in two processes, bit for bit as in one
     Transformers,
+    /// Prefill and decode in two vLLM servers on the CPU, through aborts and a restart
+    Vllm,
     /// Build the wheel, install it outside the checkout, and run the README's example
     Wheel,
 }
@@ -18,6 +21,7 @@ pub(crate) enum Framework {
 pub(crate) fn run(workspace: &Workspace, framework: Framework) -> Result<()> {
     match framework {
         Framework::Transformers => transformers::run(workspace),
+        Framework::Vllm => vllm::run(workspace),
         Framework::Wheel => wheel::run(workspace),
     }
 }

@@ -1,8 +1,9 @@
 use std::time::Duration;
 
 use hixl_exec::{Options, Path, Pending, Priority};
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedStr;
+use pyo3::types::PyString;
 
 use crate::errors::{Failure, Result};
 use crate::handle::{Handle, Operation};
@@ -93,7 +94,7 @@ type Call<'py> = (
     Bound<'py, PyAny>,
     f64,
     Option<Bound<'py, PyAny>>,
-    PyBackedStr,
+    Bound<'py, PyString>,
 );
 
 impl Peer {
@@ -115,7 +116,11 @@ impl Peer {
             |_| Failure::wrong_type("a RemoteRegion, from Peer.region, is needed", &remote);
         let (local, remote) =
             (local.get().open()?, &remote.cast::<RemoteRegion>().map_err(not_remote)?.get().region);
-        let mut options = Options::new(seconds(timeout)?).priority(Priority::parse(&priority)?);
+        let mut options = Options::new(seconds(timeout)?);
+        // Reading a string allocates under the stable ABI, so the default is known by identity.
+        if !priority.is(intern!(py, "bulk")) {
+            options = options.priority(Priority::parse(&priority.to_cow()?)?);
+        }
         if let Some(payload) = notify {
             options = options.notify(with_bytes(&payload, <[u8]>::to_vec)?);
         }

@@ -51,7 +51,7 @@ pub(crate) fn stage(workspace: &Workspace, built: &[Artifact], profile: &str) ->
     let (sh, root) = (&workspace.sh, dir(workspace).join(profile));
     sh.remove_path(&root)?;
     sh.create_dir(&root)?;
-    cmd!(sh, "cp -r {PACKAGE}/python/xlane {root}").quiet().run()?;
+    cmd!(sh, "cp -rL {PACKAGE}/python/xlane {root}").quiet().run()?;
     sh.copy_file(library(built, "xlane_py")?, root.join("xlane/_native.abi3.so"))?;
     Ok(root)
 }

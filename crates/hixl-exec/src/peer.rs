@@ -134,6 +134,12 @@ impl Peer {
         transfer::start(&self.link, Call::new(Op::Write, local, remote, pieces, options.into()))
     }
 
+    /// Waits at most `patience` until a transfer with this `notification` could start without
+    /// waiting for room, and says whether it could. Another thread may take the room first.
+    pub fn has_room(&self, notification: Option<&[u8]>, patience: Duration) -> bool {
+        self.link.has_room(notification, patience)
+    }
+
     /// Gives the peer a notification, and waits until it has arrived.
     pub fn notify(&self, payload: &[u8], timeout: Duration) -> Result<()> {
         let sent = transfer::notify(&self.link, Some(payload), TimeLimit::start(timeout));

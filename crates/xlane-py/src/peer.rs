@@ -4,6 +4,7 @@ use hixl_exec::{Options, Path, Pending, Priority};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
+use xlane_core::Deadline;
 
 use crate::errors::{Failure, Result};
 use crate::handle::{Handle, Operation};
@@ -116,19 +117,36 @@ impl Peer {
             |_| Failure::wrong_type("a RemoteRegion, from Peer.region, is needed", &remote);
         let (local, remote) =
             (local.get().open()?, &remote.cast::<RemoteRegion>().map_err(not_remote)?.get().region);
-        let mut options = Options::new(seconds(timeout)?);
+        let notify = notify.map(|payload| with_bytes(&payload, <[u8]>::to_vec)).transpose()?;
+        let timeout = wait_for_room(py, peer, notify.as_deref(), seconds(timeout)?)?;
+        let mut options = Options::new(timeout);
         // Reading a string allocates under the stable ABI, so the default is known by identity.
         if !priority.is(intern!(py, "bulk")) {
             options = options.priority(Priority::parse(&priority.to_cow()?)?);
         }
         if let Some(payload) = notify {
-            options = options.notify(with_bytes(&payload, <[u8]>::to_vec)?);
+            options = options.notify(payload);
         }
         let start = if write { hixl_exec::Peer::start_write } else { hixl_exec::Peer::start_read };
         Ok(with_pieces(&pieces, |pieces| {
             py.detach(|| start(peer, local, remote, pieces, options).map(then))
         })??)
     }
+}
+
+/// The engine would wait too, but not answer Ctrl-C. Returns what is left of `timeout`.
+fn wait_for_room(
+    py: Python<'_>,
+    peer: &hixl_exec::Peer,
+    notification: Option<&[u8]>,
+    timeout: Duration,
+) -> Result<Duration> {
+    if peer.has_room(notification, Duration::ZERO) {
+        return Ok(timeout);
+    }
+    let deadline = Deadline::after(timeout);
+    in_slices(py, timeout, |slice| peer.has_room(notification, slice).then_some(()))?;
+    Ok(deadline.remaining())
 }
 
 /// Waits for an operation. If Ctrl-C ends the wait, the operation has stopped by then.
@@ -170,6 +188,7 @@ impl Peer {
     fn notify(&self, py: Python<'_>, payload: &Bound<'_, PyAny>, timeout: f64) -> Result<()> {
         let (peer, timeout) = (self.peer.get()?, seconds(timeout)?);
         let payload = with_bytes(payload, <[u8]>::to_vec)?;
+        let timeout = wait_for_room(py, peer, Some(&payload), timeout)?;
         finish(py, py.detach(|| peer.start_notify(&payload, timeout))?)
     }
 

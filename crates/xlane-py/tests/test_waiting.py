@@ -65,6 +65,18 @@ def test_cancelling_a_task_stops_its_transfer(frozen):
             handle.wait()
 
 
+def test_a_full_link_times_out_and_then_has_room_again(link):
+    payload = bytes(1 << 20)
+    for _ in range(3):
+        link.peer.notify(payload)
+    with pytest.raises(xlane.TimeoutError, match="no room"):
+        link.peer.notify(payload, timeout=0.03)
+    with pytest.raises(xlane.LimitExceededError):
+        link.peer.notify(payload * 5, timeout=math.inf)
+    assert len(link.owner.notifications()) == 3
+    link.peer.notify(payload)
+
+
 def pull(frozen):
     cache = frozen.cluster.allocate(0, SPEC)
     return frozen.cluster.pull(xlane.Remote.key(1, "r"), cache.blocks([0]), math.inf)
@@ -78,6 +90,7 @@ WAITS = {
     "read": lambda f: f.peer.read(*f.read, timeout=math.inf),
     "write": lambda f: f.peer.write(*f.read, timeout=math.inf),
     "notify": lambda f: f.peer.notify(b"x", math.inf),
+    "room": lambda f: [f.peer.start_write(*f.read, math.inf, bytes(1 << 20)) for _ in range(9)],
     "handle": lambda f: f.peer.start_read(*f.read, timeout=math.inf).wait(),
     "region": lambda f: f.peer.region("kv", math.inf),
     "connect": lambda f: f.engine.connect(f.peer.address, math.inf),

@@ -3,6 +3,7 @@
 //! The sender keeps the count, so the receiver never has to stop reading the control pipe.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use rustc_hash::FxHashMap;
@@ -78,6 +79,22 @@ impl Link {
     /// Waits for room for one more pending transfer.
     pub(crate) fn reserve_transfer(self: &Arc<Self>, deadline: Deadline) -> Result<Permit> {
         self.take_room(None, 1, limits::PENDING_TRANSFERS, deadline)
+    }
+
+    /// Whether a transfer with this `notification` would not have to wait for room.
+    pub(crate) fn has_room(&self, notification: Option<&[u8]>, patience: Duration) -> bool {
+        // One that is too long is refused at once.
+        let len = notification.map(|payload| payload.len() as u64);
+        let amount =
+            len.filter(|&len| len <= limits::MESSAGE_BYTES.max()).map(|len| len + OVERHEAD);
+        let full = |used: &mut Used| {
+            let unread = amount.map_or(0, |amount| *used.of(Some(Queue::Notifications)) + amount);
+            (unread > limits::UNREAD_BYTES.max()
+                || used.transfers >= limits::PENDING_TRANSFERS.max())
+                && self.check().is_ok()
+        };
+        let mut used = self.windows.used.lock();
+        !self.windows.freed.wait_while_for(&mut used, full, patience).timed_out()
     }
 
     fn take_room(

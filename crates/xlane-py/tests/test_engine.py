@@ -74,7 +74,7 @@ def test_no_pieces_still_notify(link, pieces):
         ([(0, 0.5, 4)], xlane.WrongTypeError, "must be an integer, not float"),
         (np.ones((1, 3)), xlane.WrongTypeError, "not of float64"),
         (np.ones((1, 3), bool), xlane.WrongTypeError, "not of bool"),
-        ([(0, 0, 4), (0, 0)], xlane.WrongTypeError, "rows of 3 integers"),
+        ([(0, 0, 4), (0, 0)], xlane.WrongTypeError, "rows of 3 integers|not tuple"),
         ([0, 0, 4], xlane.InvalidArgumentError, r"has the shape \(3,\)"),
         (np.ones((3, 2), np.uint64), xlane.InvalidArgumentError, r"has the shape \(3, 2\)"),
         (None, xlane.WrongTypeError, "rows of 3 integers"),

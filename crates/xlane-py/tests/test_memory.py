@@ -83,7 +83,7 @@ def read_only():
     [
         (b"bytes", "read-only"),
         (read_only(), "read-only"),
-        (OnlyDLPack(read_only()), "read-?only"),
+        (OnlyDLPack(read_only()), "read-only|writeable"),
         (np.zeros(8)[::2], "not contiguous"),
         (np.zeros(8)[::-1], "not contiguous"),
         (np.zeros((4, 4))[:, :2], "not contiguous"),

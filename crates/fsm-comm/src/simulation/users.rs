@@ -122,7 +122,7 @@ impl World {
         let promise = (job.key.is_none() && self.memory.claim(remote)).then_some(remote);
         let index = self.jobs.all.len();
         self.jobs.all.push(Started { job, timeout: terms.timeout, promise, arrived: [None; 2] });
-        self.jobs.by_exchange.insert((self.nodes[asker].life, request.get()), index);
+        self.jobs.by_exchange.insert((self.nodes[asker].life, request.0), index);
         self.enter(asker, request, index, true, Some(local));
         Some(request)
     }

@@ -67,7 +67,10 @@ def integers(name: str, values: Integers, columns: int | None, bits: int) -> NDA
         if array.dtype.kind in "fO" and isinstance(values, (list, tuple)):
             # NumPy makes floats of a mixture of signed and unsigned, which would lose digits.
             exact = np.asarray(values, dtype=object)
-            array = np.array([natural(name, value, bits) for value in exact.flat], dtype=np.uint64)
+            array = np.array(
+                [natural(f"a value in {name}", value, bits) for value in exact.flat],
+                dtype=np.uint64,
+            )
             array = array.reshape(exact.shape)
     except InvalidArgumentError:
         raise

@@ -140,7 +140,7 @@ impl Script {
             terms: TERMS,
             layered,
         };
-        Exchange::Theirs(self.call(|machine| machine.start(order)).unwrap().get())
+        Exchange::Theirs(self.call(|machine| machine.start(order)).unwrap().0)
     }
 
     fn lease(&mut self, key: &Key, blocks: [u32; 2], kind: LeaseKind, duration: Duration) {

@@ -33,7 +33,7 @@ fn a_killed_sender_fails_its_reservation_and_can_come_back(setting: Setting) {
         let cache = decode.cache(spec());
         let lease = decode.reserve(key(), cache.blocks([9]), LONG).unwrap();
         decode.link_with(&first).meet();
-        lease.wait_layer(1, LONG).unwrap();
+        (0..2).for_each(|layer| lease.wait_layer(layer, LONG).unwrap());
         first.kill();
 
         let report = lease.wait(LONG).unwrap();

@@ -121,19 +121,19 @@ def test_a_view_shares_the_bytes_and_outlives_everything(view):
 
 
 def test_a_pool_is_unmapped_with_its_last_view(engine):
-    def pools():
+    def is_mapped():
         gc.collect()
         with open("/proc/self/maps") as maps:
-            return maps.read().count("memfd:")
+            return any(line.startswith(f"{address:x}-") and "memfd:" in line for line in maps)
 
-    before = pools()
     with engine.alloc("kv", 4096) as region:
         views = [memoryview(region), np.from_dlpack(region), region.__dlpack__()]
+    address = views[1].ctypes.data
     del region
     while views:
-        assert pools() == before + 1
+        assert is_mapped()
         views.pop()
-    assert pools() == before
+    assert not is_mapped()
 
 
 def test_typed_views(engine):

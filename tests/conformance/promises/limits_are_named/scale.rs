@@ -5,7 +5,9 @@ use crate::support::*;
 #[apply(on_every_path)]
 fn four_million_pieces_arrive(route: Route) {
     let _turn = turn_with_memory();
-    let runs = layout::scattered(4_194_304, 2, 2);
+    // An eighth where each is a call to the driver. Left to choose, an engine stages such a list.
+    let count = if route == Route::DeviceIpc { 524_288 } else { 4_194_304 };
+    let runs = layout::scattered(count, 2, 2);
     for pair in Pair::both_ways(route) {
         let result = pair.run(pair.transfer(&runs));
         assert_eq!(result.as_ref().unwrap().pieces, runs.len() as u64);

@@ -132,7 +132,9 @@ impl Results {
     pub(super) fn join(mut self, path: &Path) -> Result<Self> {
         let Self { host, rows } = Self::load(path)?;
         ensure!(host == self.host, "{} is from another host, or other peers", path.display());
-        self.rows.extend(rows);
+        // Its rounds ran at another time, so no ratio may pair them with these.
+        let earlier = self.rows.iter().map(|row| row.round).max().unwrap_or(0);
+        self.rows.extend(rows.into_iter().map(|row| Row { round: earlier + row.round, ..row }));
         Ok(self)
     }
 
@@ -149,8 +151,10 @@ impl Results {
         self.rows.iter().filter(|row| row.flaw().is_some())
     }
 
-    pub(super) fn rounds(&self) -> u32 {
-        self.rows.iter().map(|row| row.round).max().unwrap_or(0)
+    /// The most times that an engine ran one workload.
+    pub(super) fn rounds(&self) -> usize {
+        let timed = self.rows.iter().filter(|row| row.job.workload().is_some());
+        timed.map(|row| self.rows.iter().filter(|it| it.job == row.job).count()).max().unwrap_or(0)
     }
 }
 
@@ -186,7 +190,8 @@ mod tests {
         recorder.append(&written.rows).unwrap();
         assert_eq!(format!("{:?}", Results::load(&path).unwrap()), format!("{written:?}"));
 
-        assert_eq!(fixture::results().join(&path).unwrap().rows.len(), 2 * written.rows.len());
+        let twice = fixture::results().join(&path).unwrap();
+        assert_eq!((twice.rounds(), twice.rows[written.rows.len()].round), (6, 4));
         let mut elsewhere = fixture::results();
         elsewhere.host.cores += 1;
         assert!(elsewhere.join(&path).unwrap_err().to_string().contains("another host"));

@@ -31,7 +31,8 @@ pub enum ErrorKind {
     Cancelled,
     /// The peer decides the outcome and has not reported it. The operation may still complete.
     Unconfirmed,
-    /// The link is closed: by either end, by an exit, or after too long a silence.
+    /// The link is closed: by either end, by an exit, or after too long a silence. Also, a rank
+    /// that is needed has died or left.
     Disconnected,
     /// No connection could be made.
     Unreachable,
@@ -53,6 +54,8 @@ pub enum ErrorKind {
     Device,
     /// The operating system reported some other failure.
     Io,
+    /// Ranks that must make the same call, with the same arguments, did not.
+    Mismatch,
 }
 
 /// A failure: a [kind](ErrorKind), and one line that gives the cause and its numbers.

@@ -40,6 +40,10 @@ pub const REGION_BYTES: Limit = Limit::new(1 << 40, "bytes in a region");
 pub const NAME_BYTES: Limit = Limit::new(1024, "bytes in a name");
 /// Links of one engine, those it made and those it accepted together.
 pub const PEERS: Limit = Limit::new(4096, "peers");
+/// Ranks in one job.
+pub const RANKS: Limit = Limit::new(4096, "ranks");
+/// Teams that one rank of a symmetric heap is in at once, the world included.
+pub const TEAMS: Limit = Limit::new(256, "teams");
 /// Regions, grants, links and pending writes of one engine, together.
 pub const GRANTS: Limit = Limit::new(1 << 22, "regions, grants, links and pending writes");
 /// Bytes in one notification or message.

@@ -27,6 +27,12 @@ pub(crate) fn read_exact(socket: BorrowedFd<'_>, bytes: &mut [u8], until: Deadli
     Ok(())
 }
 
+/// Whether a read would find something, if only the end, by `until`. This consumes nothing.
+pub(crate) fn wait_readable(socket: BorrowedFd<'_>, until: Deadline) -> bool {
+    let peek = || recv(socket, &mut [0], RecvFlags::DONTWAIT | RecvFlags::PEEK);
+    !when_ready(socket, PollFlags::IN, until, peek).is_err_and(|e| e.kind() == ErrorKind::Timeout)
+}
+
 /// Repeats a non-blocking `attempt` until the socket lets it through.
 pub(crate) fn when_ready<T>(
     socket: BorrowedFd<'_>,

@@ -165,3 +165,20 @@ proptest! {
         prop_assert_eq!(spread.iter().filter(|&&byte| byte != 0).count(), window.len());
     }
 }
+
+#[test]
+fn a_reservation_is_aligned_and_faulting_in_changes_no_byte() {
+    use xlane_device::Memory;
+    use xlane_device::host::Reservation;
+
+    let reserve = |len| Reservation::new(len, 1 << 30).unwrap();
+    let owner = reserve(4 << 20).shared_sparse().unwrap();
+    let other = reserve(4 << 20).import_writable(owner.export().unwrap()).unwrap();
+    assert_eq!((owner.address() % (1 << 30), other.address() % (1 << 30)), (0, 0));
+    other.view_mut().unwrap().slice(0, 3).fill(7);
+    owner.fault_in(0..4 << 20).unwrap();
+    assert_eq!(owner.view().slice(0, 4).to_vec(), [7, 7, 7, 0]);
+    assert!(owner.fault_in(1..5 << 20).is_err());
+    let error = reserve(4096).import_writable(owner.export().unwrap()).unwrap_err();
+    assert!(error.to_string().contains("4194304 bytes, not 4096"), "{error}");
+}

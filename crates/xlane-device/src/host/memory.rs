@@ -2,15 +2,16 @@
 
 use std::any::Any;
 use std::fmt;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
-use xlane_core::{DeviceId, Error, ErrorKind, Memory, Result, limits};
+use xlane_core::{DeviceId, Error, ErrorKind, Memory, Result};
 
 use super::mapping::Mapping;
-use super::{View, ViewMut, available_memory};
+use super::{Reservation, View, ViewMut, available_memory};
 
 /// A run of host memory, together with whatever keeps it alive.
 pub struct HostMemory {
@@ -21,7 +22,7 @@ pub struct HostMemory {
 }
 
 enum Owner {
-    Mapped { _mapping: Mapping, file: Option<OwnedFd> },
+    Mapped { mapping: Mapping, file: Option<OwnedFd> },
     Buffer(Parked),
     Pinned { backend: &'static str, _pin: Box<dyn Any + Send + Sync> },
     Caller,
@@ -55,12 +56,12 @@ impl HostMemory {
 
     /// Maps, for reading only, memory that another process exported.
     pub fn import(file: BorrowedFd<'_>) -> Result<Self> {
-        Self::map_foreign(file, false)
+        Self::map_foreign(file, false, None)
     }
 
     /// Maps, for reading and writing, memory that another process exported.
     pub fn import_writable(file: BorrowedFd<'_>) -> Result<Self> {
-        Self::map_foreign(file, true)
+        Self::map_foreign(file, true, None)
     }
 
     /// Takes over `buffer`, without copying its bytes if they are on the heap.
@@ -168,26 +169,43 @@ impl HostMemory {
         word.is_aligned().then(|| unsafe { &*word })
     }
 
-    fn allocate(len: u64, shared: bool, fault_in: bool) -> Result<Self> {
-        if len == 0 {
-            return Err(Error::new(ErrorKind::InvalidArgument, "cannot allocate 0 bytes"));
-        }
-        limits::REGION_BYTES.check(len)?;
-        if fault_in {
-            check_available(len)?;
-        }
-        let failed = |cause| Error::io(format_args!("cannot allocate {len} bytes"), cause);
-        let file = shared.then(|| sealed_file(len)).transpose().map_err(failed)?;
-        let mapping = Mapping::new(file.as_ref().map(AsFd::as_fd), len as usize, true);
-        let mapping = mapping.map_err(failed)?;
-        if fault_in {
-            // SAFETY: the mapping is writable and brand new.
-            unsafe { mapping.fault_in(shared) }.map_err(failed)?;
-        }
-        Ok(Self::mapped(mapping, len, true, file))
+    /// Gives `range` of [sparse](Self::shared_sparse) memory its pages now, as far as it has none.
+    /// Without this, running out of memory kills a process instead of being an error.
+    pub fn fault_in(&self, range: Range<u64>) -> Result<()> {
+        let Range { start, end } =
+            xlane_core::span(range.start, range.end.wrapping_sub(range.start), self.size())?;
+        let (Owner::Mapped { mapping, file }, true) = (&self.owner, self.writable) else {
+            return Ok(());
+        };
+        let start = start - start % rustix::param::page_size() as u64;
+        check_available(end - start)?;
+        // SAFETY: the range starts on a page, and is in this writable mapping.
+        unsafe { mapping.fault_in(start as usize, (end - start) as usize, file.is_some()) }
+            .map_err(|cause| cannot_allocate(end - start, cause))
     }
 
-    fn map_foreign(file: BorrowedFd<'_>, writable: bool) -> Result<Self> {
+    fn allocate(len: u64, shared: bool, fault_in: bool) -> Result<Self> {
+        let memory = Self::allocate_in(Reservation::new(len, 1)?, shared)?;
+        if fault_in {
+            memory.fault_in(0..len)?;
+        }
+        Ok(memory)
+    }
+
+    pub(super) fn allocate_in(Reservation(place): Reservation, shared: bool) -> Result<Self> {
+        let len = place.len() as u64;
+        let failed = |cause| cannot_allocate(len, cause);
+        let file = shared.then(|| sealed_file(len)).transpose().map_err(failed)?;
+        let mapping = place.back(file.as_ref().map(AsFd::as_fd), true).map_err(failed)?;
+        Ok(Self::mapped(mapping, true, file))
+    }
+
+    /// Maps all of `file`, in `place` or else anywhere.
+    pub(super) fn map_foreign(
+        file: BorrowedFd<'_>,
+        writable: bool,
+        place: Option<Reservation>,
+    ) -> Result<Self> {
         let failed = |cause| Error::io("cannot map a peer's memory", cause);
         // A file that shrank would turn our next access into a fatal signal.
         if !fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK)) {
@@ -195,15 +213,22 @@ impl HostMemory {
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
         let len = fs::fstat(file).map_err(failed)?.st_size as u64;
-        limits::REGION_BYTES.check(len)?;
-        let mapping = Mapping::new(Some(file), len as usize, writable).map_err(failed)?;
-        Ok(Self::mapped(mapping, len, writable, None))
+        let Reservation(place) = place.map_or_else(|| Reservation::new(len, 1), Ok)?;
+        if place.len() as u64 != len {
+            let message = format!("a peer's memory has {len} bytes, not {}", place.len());
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
+        Ok(Self::mapped(place.back(Some(file), writable).map_err(failed)?, writable, None))
     }
 
-    fn mapped(mapping: Mapping, len: u64, writable: bool, file: Option<OwnedFd>) -> Self {
-        let (start, len) = (mapping.start(), len as usize);
-        Self { start, len, writable, owner: Owner::Mapped { _mapping: mapping, file } }
+    fn mapped(mapping: Mapping, writable: bool, file: Option<OwnedFd>) -> Self {
+        let (start, len) = (mapping.start(), mapping.len());
+        Self { start, len, writable, owner: Owner::Mapped { mapping, file } }
     }
+}
+
+fn cannot_allocate(len: u64, cause: rustix::io::Errno) -> Error {
+    Error::io(format_args!("cannot allocate {len} bytes"), cause)
 }
 
 fn sealed_file(len: u64) -> rustix::io::Result<OwnedFd> {

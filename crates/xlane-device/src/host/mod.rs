@@ -14,6 +14,7 @@ mod io;
 mod mapping;
 #[expect(unsafe_code)]
 mod memory;
+mod reservation;
 mod stream;
 #[expect(unsafe_code)]
 mod view;
@@ -25,6 +26,7 @@ pub use copy::{Stores, copy_instructions, copy_ranges, gather, scatter};
 pub use io::{MAX_VECTORS, read_process, receive, send};
 pub use memory::HostMemory;
 pub(crate) use memory::check_available;
+pub use reservation::Reservation;
 pub(crate) use stream::touch_memory;
 pub use view::{View, ViewMut};
 use xlane_core::{

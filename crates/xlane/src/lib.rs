@@ -2,8 +2,6 @@
 //!
 //! This is a library only so that the Python wheel can install the command too.
 
-#![forbid(unsafe_code)]
-
 mod bench;
 mod blocks;
 mod cache;
@@ -18,6 +16,7 @@ mod output;
 mod pair;
 mod paths;
 mod pull;
+mod run;
 mod serve;
 mod stats;
 mod storage;
@@ -46,6 +45,7 @@ enum Command {
     Pull(pull::Pull),
     #[command(subcommand)]
     Bench(bench::Bench),
+    Run(run::Run),
     Doctor(doctor::Doctor),
     #[command(subcommand, hide = true, name = child::SUBCOMMAND)]
     Child(ChildRole),
@@ -70,6 +70,7 @@ impl Command {
             Self::Serve(serve) => serve.run(),
             Self::Pull(pull) => pull.run(),
             Self::Bench(bench) => bench.run(),
+            Self::Run(run) => run.run(),
             Self::Doctor(doctor) => doctor.run(),
             Self::Child(ChildRole::Prefill) => child::play::<demo::Prefill>(),
             Self::Child(ChildRole::Side) => child::play::<pair::Side>(),
@@ -86,12 +87,18 @@ pub fn run(program: Vec<OsString>, arguments: impl IntoIterator<Item = OsString>
     let arguments = iter::once("xlane".into()).chain(arguments);
     match Command::try_parse_from(arguments).map(Command::run) {
         Ok(Ok(())) => 0,
-        Ok(Err(failure)) => {
-            output::note(format_args!("{failure:#}"));
-            FAILURE
-        }
+        Ok(Err(failure)) => report(&failure),
         Err(usage) => explain(&usage),
     }
+}
+
+/// Prints a failure on one line. That of a rank keeps the rank's status.
+fn report(failure: &anyhow::Error) -> u8 {
+    let of_rank = failure.downcast_ref::<run::Failure>();
+    if !of_rank.is_some_and(|failure| failure.is_closed_pipe) {
+        output::note(format_args!("{failure:#}"));
+    }
+    of_rank.map_or(FAILURE, run::Failure::status)
 }
 
 /// Prints help as it is, and a mistake on one line.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use bytesize::KIB;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity};
 use rustix::time::{ClockId, clock_gettime};
 
 /// Every peer and pool costs descriptors, and the usual soft limit is only 1,024.
@@ -17,6 +18,12 @@ pub(crate) fn raise_descriptor_limit() {
 
 pub(crate) fn descriptor_limit() -> u64 {
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
+/// The cores that this thread may run on, in ascending order.
+pub(crate) fn allowed_cores() -> Result<Vec<usize>> {
+    let allowed = sched_getaffinity(None).context("cannot tell which cores may be used")?;
+    Ok((0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect())
 }
 
 pub(crate) fn peak_resident_bytes() -> Result<u64> {

@@ -1,13 +1,15 @@
 //! Running the executable, and making files for it.
 
 use std::ffi::OsStr;
-use std::io::{BufRead, BufReader};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, PipeWriter};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
+use rustix::pty::{self, OpenptFlags};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -93,6 +95,20 @@ pub(crate) fn eventually<T>(mut probe: impl FnMut() -> Option<T>) -> T {
         assert!(start.elapsed() < Duration::from_secs(30), "it never happened");
         thread::sleep(Duration::from_millis(1));
     }
+}
+
+/// A pipe whose reader has left.
+pub(crate) fn closed_pipe() -> PipeWriter {
+    io::pipe().unwrap().1
+}
+
+/// The user's side of a new terminal, and a program's.
+pub(crate) fn terminal() -> (File, File) {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let screen = pty::openpt(flags).unwrap();
+    pty::unlockpt(&screen).unwrap();
+    let terminal = pty::ioctl_tiocgptpeer(&screen, flags).unwrap();
+    (screen.into(), terminal.into())
 }
 
 /// A process that does not outlive its test.

@@ -7,4 +7,6 @@ mod harness;
 mod models;
 mod pull;
 mod pull_failures;
+mod run;
+mod run_output;
 mod usage;

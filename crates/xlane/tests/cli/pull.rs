@@ -1,13 +1,12 @@
 //! Files that go through `serve` and `pull`.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, Permissions};
 use std::io::Read;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::thread;
 
 use rustix::process::Signal;
-use rustix::pty::{self, OpenptFlags};
 use safetensors::SafeTensors;
 
 use crate::harness::*;
@@ -145,18 +144,13 @@ fn a_pull_writes_through_a_link_and_keeps_permissions() {
 
 #[test]
 fn progress_shows_on_a_terminal() {
-    let screen =
-        pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
-    pty::unlockpt(&screen).unwrap();
-    let name = pty::ptsname(&screen, Vec::new()).unwrap().into_string().unwrap();
-    let terminal = File::options().write(true).open(name).unwrap();
-
+    let (mut screen, terminal) = terminal();
     let (server, folder) = (Server::start(SAMPLE, ""), Folder::new());
     let pull =
         Running::start(server.pull(&folder.path("out"), "").env("TERM", "xterm").stderr(terminal));
     let mut shown = Vec::new();
     // A terminal that nobody holds open any more reads as an error.
-    File::from(screen).read_to_end(&mut shown).unwrap_err();
+    screen.read_to_end(&mut shown).unwrap_err();
     drop(pull);
     assert_says(&String::from_utf8_lossy(&shown), "/1.28 MiB");
 }

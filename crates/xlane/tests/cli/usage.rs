@@ -1,7 +1,6 @@
 //! Mistakes on the command line, and unusual surroundings.
 
 use std::fs::File;
-use std::io;
 
 use crate::harness::*;
 
@@ -17,6 +16,9 @@ fn a_usage_mistake_is_one_line_and_status_2() {
         ("demo --device npu:0", "use host, ascend:N or cuda:N"),
         ("serve x --device ascend", "use host, ascend:N or cuda:N"),
         ("bench kv --keys 16,0", "--keys"),
+        ("run true", "--ranks <N>"),
+        ("run -n 2", "<COMMAND>"),
+        ("run -n 0 true", "0 is not in 1..="),
         ("bench kv --ranks 0", "--ranks"),
         ("bench transfer --runs 0", "--runs"),
     ] {
@@ -35,7 +37,7 @@ fn every_command_says_that_ucx_is_not_built() {
 fn a_closed_pipe_is_no_failure_but_a_full_disk_is() {
     const BENCH: &str = "bench transfer --workload connect";
     for args in ["--help", BENCH] {
-        xlane(args).stdout(io::pipe().unwrap().1).succeeds();
+        xlane(args).stdout(closed_pipe()).succeeds();
     }
     let full = File::options().write(true).open("/dev/full").unwrap();
     xlane(BENCH).stdout(full).fails("cannot write to standard output");

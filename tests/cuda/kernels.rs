@@ -63,7 +63,8 @@ fn what_cannot_run_is_refused() {
             launch(&*device, name, &config, &memory, &[]).unwrap_err().kind()
         };
         assert_eq!(refusal("absent", |_| {}), ErrorKind::NotFound);
-        assert_eq!(refusal("noop", |it| it.timeout = Some(Duration::MAX)), ErrorKind::Unsupported);
+        let timed = refusal("noop", |it| it.timeout = Some(Duration::from_secs(1)));
+        assert_eq!(timed, ErrorKind::Unsupported);
         assert_eq!(refusal("noop", |it| it.threads_per_block = 1025), ErrorKind::LimitExceeded);
         assert_eq!(refusal("noop", |it| it.blocks = u32::MAX), ErrorKind::LimitExceeded);
     });

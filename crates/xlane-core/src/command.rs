@@ -3,7 +3,10 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{CopyRange, DeviceId, Event, Memory, Result, limits, span};
+use crate::{CopyRange, DeviceId, Event, Memory, Result, YieldPoint, limits, span};
+
+/// What a [`Command::HostFunction`] runs.
+pub type HostFunction = Box<dyn FnOnce(&dyn YieldPoint) -> Result<()> + Send>;
 
 /// Work for a [`Stream`](crate::Stream). It owns all that it uses, and lets go once it has ended.
 #[non_exhaustive]
@@ -28,11 +31,11 @@ pub enum Command {
         /// What each becomes.
         byte: u8,
     },
-    /// Made by [`Command::host_function`].
+    /// Made by [`Command::host_function`] or [`Command::try_host_function`].
     #[non_exhaustive]
     HostFunction {
         /// What to run.
-        function: Box<dyn FnOnce() + Send>,
+        function: HostFunction,
     },
     /// Made by [`Command::record`].
     #[non_exhaustive]
@@ -79,6 +82,20 @@ impl Command {
     ///
     /// It holds up the stream, and must not allocate, free, submit or wait on the device.
     pub fn host_function(function: impl FnOnce() + Send + 'static) -> Self {
+        Self::try_host_function(|_| {
+            function();
+            Ok(())
+        })
+    }
+
+    /// A [host function](Self::host_function) whose error ends the stream. One that takes long
+    /// passes its [`YieldPoint`] often, and so learns of an abort.
+    ///
+    /// From [`wait`](crate::Stream::wait), `Timeout` and `Stuck` mean that a command has not ended.
+    /// So if the function returns either, the stream's error has the kind `Device`.
+    pub fn try_host_function(
+        function: impl FnOnce(&dyn YieldPoint) -> Result<()> + Send + 'static,
+    ) -> Self {
         Self::HostFunction { function: Box::new(function) }
     }
 

@@ -13,11 +13,11 @@ mod range;
 mod rank;
 mod stream;
 
-pub use command::{Command, Launch};
+pub use command::{Command, HostFunction, Launch};
 pub use deadline::Deadline;
 pub use device::{Capabilities, Device, DeviceId, Importer, Memory, MemoryKind};
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Refused, Result};
 pub use range::{CopyRange, OutOfBounds, RangeSet, span};
 pub use rank::Rank;
-pub use stream::{Event, Priority, Sequence, Stream};
+pub use stream::{Event, Priority, Sequence, Stream, YieldPoint};

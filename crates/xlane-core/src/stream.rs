@@ -3,7 +3,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Command, Deadline, DeviceId, Refused, Result};
+use crate::{Command, Deadline, DeviceId, Error, ErrorKind, Refused, Result};
 
 /// Which work goes first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -45,6 +45,26 @@ pub trait Stream: Send + Sync + fmt::Debug {
     ///
     /// If it has not by `deadline`, the error is [`Stuck`](crate::ErrorKind::Stuck).
     fn abort(&self, deadline: Deadline) -> Result<()>;
+
+    /// Starts no more commands, and holds the running one at its next [`YieldPoint`], until
+    /// [`unpark`](Self::unpark), an abort, or the stream's drop. Nothing is lost or run twice.
+    ///
+    /// It returns once none of the stream's work is running. After a [`Timeout`](ErrorKind::Timeout)
+    /// the stream still parks, as soon as it can. This needs [`PARK`](crate::Capabilities::PARK).
+    fn park(&self, _deadline: Deadline) -> Result<()> {
+        let message = format_args!("a stream of {} cannot be parked", self.device());
+        Err(Error::new(ErrorKind::Unsupported, message))
+    }
+
+    /// Continues from where [`park`](Self::park) stopped. Otherwise it does nothing.
+    fn unpark(&self) {}
+}
+
+/// Where work that runs on the host gives way to its stream.
+pub trait YieldPoint: Sync {
+    /// Waits while the stream is [parked](Stream::park). It fails if the work must stop, as after
+    /// an abort, and the work should then return that error. Otherwise it costs a few nanoseconds.
+    fn pass(&self) -> Result<()>;
 }
 
 /// A point in a stream, which other streams and the host can wait for.

@@ -45,7 +45,9 @@ fn a_launch_that_the_device_cannot_make_is_refused() {
     refuses(|it| it.blocks = 0, ErrorKind::InvalidArgument, "at least one block");
     refuses(|it| it.threads_per_block = 32, ErrorKind::Unsupported, "1 thread, not 32");
     refuses(|it| it.timeout = Some(Duration::ZERO), ErrorKind::InvalidArgument, "cannot be zero");
-    refuses(|it| it.timeout = Some(Duration::MAX), ErrorKind::LimitExceeded, "past the limit");
+    let past_the_limit = |change, words| refuses(change, ErrorKind::LimitExceeded, words);
+    past_the_limit(|it| it.timeout = Some(Duration::from_secs(64)), "past the limit of 63.5s");
+    past_the_limit(|it| it.timeout = Some(Duration::MAX), "18446744073709551615 microseconds");
 }
 
 #[apply(on_the_stand_in!)]

@@ -84,3 +84,44 @@ fn a_failure_ends_its_stream_and_no_other(rig: &Rig) {
         assert_eq!(rig.read(&memory), [byte; 64]);
     }
 }
+
+#[apply(on_every_device!)]
+fn a_host_function_ends_its_stream_with_its_error(rig: &Rig) {
+    // From a wait, a timeout would mean that the function is still pending.
+    for (returned, seen) in [
+        (ErrorKind::Disconnected, ErrorKind::Disconnected),
+        (ErrorKind::Timeout, ErrorKind::Device),
+    ] {
+        let (stream, flag) = (rig.stream(), Flag::default());
+        let held = stream.hold();
+        stream.push(Command::try_host_function(move |_| Err(Error::new(returned, "rank 3"))));
+        let last = stream.push(flag.raise());
+        drop(held);
+        fails(stream.wait(last, patiently()), seen, "rank 3");
+        assert!(!flag.is_raised());
+    }
+}
+
+#[apply(on_every_device!)]
+fn a_host_function_learns_of_an_abort(rig: &Rig) {
+    let (stream, (enter, entered)) = (rig.stream(), std::sync::mpsc::channel());
+    let waiting = stream.push(Command::try_host_function(move |yield_point| {
+        enter.send(()).unwrap();
+        loop {
+            yield_point.pass()?;
+            thread::yield_now();
+        }
+    }));
+    entered.recv().unwrap();
+    stream.abort(patiently()).unwrap();
+    fails(stream.wait(waiting, patiently()), ErrorKind::Cancelled, "aborted");
+}
+
+#[apply(on_every_device!)]
+fn a_stream_parks_only_if_its_device_says_so(rig: &Rig) {
+    let stream = rig.stream();
+    let expected = if rig.has(Capabilities::PARK) { Ok(()) } else { Err(ErrorKind::Unsupported) };
+    assert_eq!(stream.park(patiently()).map_err(|error| error.kind()), expected);
+    stream.unpark();
+    stream.run(Flag::default().raise()).unwrap();
+}

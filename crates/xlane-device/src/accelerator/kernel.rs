@@ -4,7 +4,6 @@ use std::any::Any;
 use std::ffi::CString;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use xlane_core::{Command, Device, DeviceId, Launch, Memory, Result};
 
@@ -81,12 +80,7 @@ impl Function {
         memory: Vec<Arc<dyn Memory>>,
     ) -> Result<Command> {
         let device = &self.module.device;
-        if config.blocks == 0 || config.threads_per_block == 0 {
-            return Err(invalid("a launch needs at least one block of at least one thread"));
-        }
-        if config.timeout == Some(Duration::ZERO) {
-            return Err(invalid("a kernel's timeout cannot be zero; give none for no limit"));
-        }
+        config.check()?;
         device.driver()?.check_launch(config)?;
         for memory in &memory {
             if let Place::Device(memory) = Place::of(&**memory)? {

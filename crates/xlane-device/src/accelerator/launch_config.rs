@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+use xlane_core::{Error, ErrorKind, Result};
+
+use super::invalid;
+
 /// The shape and attributes of a launch. A device refuses an attribute that it cannot honour.
 ///
 /// ```
@@ -17,9 +21,10 @@ use std::time::Duration;
 pub struct LaunchConfig {
     /// How many blocks run the kernel. It is not zero.
     pub blocks: u32,
-    /// How many threads each block has. It is not zero, and on Ascend it is 1.
+    /// How many threads each block has. It is not zero, and on Ascend and the host it is 1.
     pub threads_per_block: u32,
-    /// Start only when there are free cores for all the blocks: Ascend's scheduling mode 1.
+    /// Start only when there are free cores for all the blocks: Ascend's scheduling mode 1. On
+    /// the host each block gets a thread.
     pub all_cores_at_once: bool,
     /// Bytes of on-chip memory for each block, beyond what the kernel declares.
     pub dynamic_buffer: u32,
@@ -33,7 +38,8 @@ pub struct LaunchConfig {
     pub dump: bool,
     /// Take part in the runtime's profiling.
     pub profile: bool,
-    /// How long the kernel may run, which the device rounds up. It is not zero.
+    /// How long the kernel may run, which the device rounds up. It is not zero, and its
+    /// microseconds fit in 64 bits.
     pub timeout: Option<Duration>,
 }
 
@@ -61,6 +67,27 @@ impl LaunchConfig {
             dump: false,
             profile: false,
             timeout: None,
+        }
+    }
+
+    /// Refuses what no device could honour.
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.blocks == 0 || self.threads_per_block == 0 {
+            return Err(invalid("a launch needs at least one block of at least one thread"));
+        }
+        match self.timeout {
+            Some(Duration::ZERO) => {
+                Err(invalid("a kernel's timeout cannot be zero; give none for no limit"))
+            }
+            Some(timeout) if timeout > Duration::from_micros(u64::MAX) => {
+                let message = format_args!(
+                    "a kernel's timeout of {timeout:?} is past the limit of {} microseconds; give \
+                     none for no limit",
+                    u64::MAX
+                );
+                Err(Error::new(ErrorKind::LimitExceeded, message))
+            }
+            _ => Ok(()),
         }
     }
 }

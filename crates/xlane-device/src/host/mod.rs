@@ -4,31 +4,37 @@
 //! here hands out a reference into it. A [`View`] copies in and out instead.
 
 mod available;
+mod brake;
 #[expect(unsafe_code)]
 mod copy;
+mod crew;
 mod event;
 mod export;
 #[expect(unsafe_code)]
 mod io;
+mod launch;
 #[expect(unsafe_code)]
 mod mapping;
 #[expect(unsafe_code)]
 mod memory;
+mod progress;
 mod reservation;
 mod stream;
 #[expect(unsafe_code)]
 mod view;
+mod work;
 
 use std::sync::Arc;
 
 pub use available::available_memory;
 pub use copy::{Stores, copy_instructions, copy_ranges, gather, scatter};
 pub use io::{MAX_VECTORS, read_process, receive, send};
+pub use launch::Block;
 pub use memory::HostMemory;
 pub(crate) use memory::check_available;
 pub use reservation::Reservation;
-pub(crate) use stream::touch_memory;
 pub use view::{View, ViewMut};
+pub(crate) use work::{run_foreign, touch_memory};
 use xlane_core::{
     Capabilities, Command, CopyRange, Device, DeviceId, Event, Importer, Memory, MemoryKind,
     Priority, Result, Stream,
@@ -56,6 +62,7 @@ impl Device for Host {
             | Capabilities::EXPORT
             | Capabilities::BATCHED_DEVICE_COPIES
             | Capabilities::ABORT
+            | Capabilities::PARK
     }
 
     fn bind_thread(&self) -> Result<()> {
@@ -89,7 +96,7 @@ impl Device for Host {
         dst: &Arc<dyn Memory>,
         ranges: &[CopyRange],
     ) -> Result<()> {
-        stream::touch_memory(&Command::copy(src.clone(), dst.clone(), ranges.to_vec())?)
+        touch_memory(&Command::copy(src.clone(), dst.clone(), ranges.to_vec())?)
     }
 
     fn importer(&self) -> Result<Importer> {

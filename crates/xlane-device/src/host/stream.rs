@@ -1,46 +1,49 @@
 //! A stream on the host: one thread that runs commands in order.
+//!
+//! The thread takes all the waiting commands at once, and reports through counters, so it and a
+//! busy submitter seldom meet at the lock.
 
-use std::collections::VecDeque;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::thread;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
+use std::{fmt, mem, thread};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard};
 use xlane_core::{
-    Command, Deadline, DeviceId, Error, ErrorKind, Event, Refused, Result, Sequence, Stream, limits,
+    Command, Deadline, DeviceId, Error, ErrorKind, Event, Refused, Result, Sequence, Stream,
+    YieldPoint, limits,
 };
 
+use super::brake::Brake;
+use super::crew::Crew;
 use super::event::HostEvent;
-use super::{HostMemory, Stores, copy_ranges};
+use super::launch::HostLaunch;
+use super::progress::Progress;
+use super::work::unsupported;
+use super::{HostMemory, run_foreign, touch_memory};
 
 /// How soon a stream that is waiting for an event notices an abort.
 const ABORT_CHECK: Duration = Duration::from_millis(5);
 
-#[derive(Debug)]
 pub(super) struct HostStream(Arc<Shared>);
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct Shared {
-    state: Mutex<State>,
-    changed: Condvar,
+    queue: Mutex<Queue>,
+    /// Raised with `queue` locked: by one for each command, and by one more for the stream's drop.
+    submitted: Progress,
+    /// The commands that have ended, whether they ran or not.
+    finished: Progress,
+    /// The first command that did not complete, or 0. It is written before `finished` counts it.
+    first_failed: AtomicU64,
+    brake: Arc<Brake>,
 }
 
-#[derive(Debug, Default)]
-struct State {
-    waiting: VecDeque<Command>,
-    running: bool,
-    submitted: Sequence,
-    completed: Sequence,
-    /// Why the stream runs nothing more.
-    ended: Option<Error>,
-    dropped: bool,
-}
-
-impl State {
-    fn is_quiet(&self) -> bool {
-        !self.running && self.waiting.is_empty()
-    }
+#[derive(Default)]
+struct Queue {
+    waiting: Vec<Command>,
+    /// A value of `finished`, which a submitter reads again only when the stream seems full.
+    known_finished: u64,
 }
 
 impl HostStream {
@@ -52,91 +55,85 @@ impl HostStream {
         Ok(Self(shared))
     }
 
-    /// Locks the state once it is `ready`, or at `deadline`, and says which.
-    fn lock_when(
-        &self,
-        deadline: Deadline,
-        ready: impl Fn(&State) -> bool,
-    ) -> (MutexGuard<'_, State>, bool) {
-        let mut state = self.0.state.lock();
-        self.0.changed.wait_while_until(&mut state, |state| !ready(state), deadline.instant());
-        let ready = ready(&state);
-        (state, ready)
-    }
-
-    /// Locks the state once it can take `command`.
-    fn admit(&self, command: &Command, deadline: Deadline) -> Result<MutexGuard<'_, State>> {
+    /// Locks the queue once it can take `command`.
+    fn admit(&self, command: &Command, deadline: Deadline) -> Result<MutexGuard<'_, Queue>> {
         vet(command, deadline)?;
-        let depth = limits::STREAM_DEPTH.max();
-        let (state, has_room) =
-            self.lock_when(deadline, |state| (state.waiting.len() as u64) < depth);
-        state.ended.clone().map_or(Ok(()), Err)?;
-        if !has_room {
-            let message = format!("the stream still holds {depth} commands at the deadline");
-            return Err(Error::new(ErrorKind::Timeout, message));
+        let Shared { submitted, finished, brake, .. } = &*self.0;
+        let (mut queue, depth) = (self.0.queue.lock(), limits::STREAM_DEPTH.max());
+        // The command that is running does not count.
+        while let needed = submitted.get().saturating_sub(depth)
+            && queue.known_finished < needed
+        {
+            brake.check()?;
+            if !MutexGuard::unlocked(&mut queue, || finished.wait_for(needed, deadline)) {
+                let message = format!("the stream still holds {depth} commands at the deadline");
+                return Err(Error::new(ErrorKind::Timeout, message));
+            }
+            queue.known_finished = finished.get();
         }
+        brake.check()?;
         if let Command::Record { event, .. } = command {
             HostEvent::of(&**event)?.claim()?;
         }
-        Ok(state)
+        Ok(queue)
+    }
+
+    /// Says whether a stream that has ended lets go of all its commands by `deadline`.
+    fn drains_by(&self, deadline: Deadline) -> bool {
+        // A submitter that did not see the end holds the lock.
+        drop(self.0.queue.lock());
+        self.0.finished.wait_for(self.0.submitted.get(), deadline)
     }
 }
 
 impl Shared {
     fn serve(&self) {
-        let mut state = self.state.lock();
+        let (mut batch, mut crew) = (Vec::new(), Crew::new(self.brake.clone()));
+        let never = Deadline::after(Duration::MAX);
         loop {
-            self.changed.wait_while(&mut state, |state| state.waiting.is_empty() && !state.dropped);
-            let Some(command) = state.waiting.pop_front() else { return };
-            state.running = true;
-            let ended = state.ended.clone();
-            match MutexGuard::unlocked(&mut state, || self.run(command, ended)) {
-                Ok(()) => state.completed.0 += 1,
-                Err(error) => drop(state.ended.get_or_insert(error)),
+            self.submitted.wait_for(self.finished.get() + 1, never);
+            mem::swap(&mut batch, &mut self.queue.lock().waiting);
+            if batch.is_empty() {
+                return;
             }
-            state.running = false;
-            self.changed.notify_all();
+            self.brake.moving(|| self.run_all(&mut batch, &mut crew));
         }
     }
 
-    /// Runs `command`, unless the stream has `ended`.
-    fn run(&self, command: Command, ended: Option<Error>) -> Result<()> {
-        match (command, ended) {
-            (Command::Record { event, .. }, ended) => {
-                HostEvent::of(&*event)?.settle(ended.map_or(Ok(()), Err))
+    fn run_all(&self, batch: &mut Vec<Command>, crew: &mut Crew) {
+        for (number, command) in (self.finished.get() + 1..).zip(batch.drain(..)) {
+            if let Err(error) = self.run(command, crew)
+                && self.first_failed.load(Ordering::Relaxed) == 0
+            {
+                self.brake.end(error);
+                self.first_failed.store(number, Ordering::Relaxed);
             }
-            (_, Some(error)) => Err(error),
-            (Command::WaitFor { event, .. }, _) => self.wait_for(&*event),
-            (Command::HostFunction { function, .. }, _) => catch_unwind(AssertUnwindSafe(function))
-                .map_err(|_| Error::new(ErrorKind::Device, "a host function panicked")),
+            self.finished.raise_to(number);
+        }
+    }
+
+    /// Runs `command`, unless the stream has ended.
+    fn run(&self, command: Command, crew: &mut Crew) -> Result<()> {
+        let brake = &*self.brake;
+        match (command, brake.pass()) {
+            (Command::Record { event, .. }, outcome) => HostEvent::of(&*event)?.settle(outcome),
+            (_, Err(error)) => Err(error),
+            (Command::WaitFor { event, .. }, _) => brake.resting(|| self.wait_for(&*event)),
+            (Command::HostFunction { function, .. }, _) => {
+                run_foreign("a host function", || function(brake))
+            }
+            (Command::Launch { launch, .. }, _) => HostLaunch::run(launch, brake, crew),
             (other, _) => touch_memory(&other),
         }
     }
 
     fn wait_for(&self, event: &dyn Event) -> Result<()> {
         while !event.is_complete()? {
-            self.state.lock().ended.clone().map_or(Ok(()), Err)?;
+            self.brake.check()?;
             let _ = event.wait(Deadline::after(ABORT_CHECK));
         }
         Ok(())
     }
-}
-
-/// Runs a copy or a fill of host memory.
-pub(crate) fn touch_memory(command: &Command) -> Result<()> {
-    match command {
-        Command::Copy { src, dst, ranges, .. } => {
-            let (src, dst) = (HostMemory::of(&**src)?, HostMemory::of(&**dst)?.destination()?);
-            let stores = Stores::for_size(ranges.iter().map(|range| range.len).sum());
-            copy_ranges(src.view(), dst, ranges.iter().copied(), stores);
-        }
-        Command::Fill { dst, range, byte, .. } => {
-            let dst = HostMemory::of(&**dst)?.destination()?;
-            dst.slice(range.start, range.end - range.start).fill(*byte);
-        }
-        other => return Err(unsupported(other)),
-    }
-    Ok(())
 }
 
 /// Refuses a command that the host could not run.
@@ -150,12 +147,9 @@ fn vet(command: &Command, deadline: Deadline) -> Result<()> {
         Command::Record { event, .. } => HostEvent::of(&**event).map(drop),
         Command::WaitFor { event, .. } => HostEvent::of(&**event)?.wait_until_claimed(deadline),
         Command::HostFunction { .. } => Ok(()),
+        Command::Launch { launch, .. } => HostLaunch::vet(&**launch),
         other => Err(unsupported(other)),
     }
-}
-
-fn unsupported(command: &Command) -> Error {
-    Error::new(ErrorKind::Unsupported, format_args!("the host cannot run {command:?}"))
 }
 
 impl Stream for HostStream {
@@ -165,48 +159,67 @@ impl Stream for HostStream {
 
     fn submit(&self, command: Command, deadline: Deadline) -> Result<Sequence, Refused<Command>> {
         match self.admit(&command, deadline) {
-            Ok(mut state) => {
-                state.waiting.push_back(command);
-                state.submitted.0 += 1;
-                self.0.changed.notify_all();
-                Ok(state.submitted)
+            Ok(mut queue) => {
+                queue.waiting.push(command);
+                let number = self.0.submitted.get() + 1;
+                self.0.submitted.raise_to(number);
+                Ok(Sequence(number))
             }
             Err(error) => Err(Refused::new(error, command)),
         }
     }
 
     fn completed(&self) -> Sequence {
-        self.0.state.lock().completed
+        let finished = self.0.finished.get();
+        let before_failure = self.0.first_failed.load(Ordering::Relaxed).checked_sub(1);
+        Sequence(before_failure.unwrap_or(finished))
     }
 
     fn wait(&self, sequence: Sequence, deadline: Deadline) -> Result<()> {
         let Sequence(number) = sequence;
-        if sequence > self.0.state.lock().submitted {
+        if number > self.0.submitted.get() {
             let message = format!("command {number} has not been submitted");
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
-        let (state, over) =
-            self.lock_when(deadline, |state| state.completed >= sequence || state.is_quiet());
-        match &state.ended {
-            _ if state.completed >= sequence => Ok(()),
-            Some(error) if over => Err(error.clone()),
-            _ => Err(Error::new(ErrorKind::Timeout, format!("command {number} is still pending"))),
+        if !self.0.finished.wait_for(number, deadline) {
+            return Err(Error::new(
+                ErrorKind::Timeout,
+                format!("command {number} is still pending"),
+            ));
         }
+        if self.completed() >= sequence {
+            return Ok(());
+        }
+        self.drains_by(deadline);
+        self.0.brake.check()
     }
 
     fn abort(&self, deadline: Deadline) -> Result<()> {
-        let aborted = || Error::new(ErrorKind::Cancelled, "the stream was aborted");
-        self.0.state.lock().ended.get_or_insert_with(aborted);
-        match self.lock_when(deadline, State::is_quiet) {
-            (_, true) => Ok(()),
-            _ => Err(Error::new(ErrorKind::Stuck, "a command is still running after the abort")),
+        self.0.brake.end(Error::new(ErrorKind::Cancelled, "the stream was aborted"));
+        if self.drains_by(deadline) {
+            return Ok(());
         }
+        Err(Error::new(ErrorKind::Stuck, "a command is still running after the abort"))
+    }
+
+    fn park(&self, deadline: Deadline) -> Result<()> {
+        self.0.brake.park(deadline)
+    }
+
+    fn unpark(&self) {
+        self.0.brake.unpark();
     }
 }
 
 impl Drop for HostStream {
     fn drop(&mut self) {
-        self.0.state.lock().dropped = true;
-        self.0.changed.notify_all();
+        self.unpark();
+        self.0.submitted.raise_to(self.0.submitted.get() + 1);
+    }
+}
+
+impl fmt::Debug for HostStream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("HostStream")
     }
 }

@@ -4,15 +4,14 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::mem;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Condvar, Mutex};
-use xlane_core::{Command, Error, ErrorKind, Result};
+use xlane_core::{Command, Error, ErrorKind, Result, YieldPoint};
 
 use super::Shared;
-use crate::host::touch_memory;
+use crate::host::{run_foreign, touch_memory};
 
 /// The calls that a driver may yet make. It is given a token rather than a pointer, since after an
 /// abort it may make the call late, or never.
@@ -94,20 +93,25 @@ pub(super) extern "C" fn run(token: *mut c_void) {
     }
 }
 
+impl YieldPoint for Job {
+    fn pass(&self) -> Result<()> {
+        let gone = || Error::new(ErrorKind::Cancelled, "the stream is gone");
+        self.stream.upgrade().ok_or_else(gone)?.ended.get().cloned().map_or(Ok(()), Err)
+    }
+}
+
 impl Job {
     fn run(&self) {
         let mut stage = self.stage.lock();
-        let is_live = || self.stream.upgrade().is_some_and(|stream| stream.ended.get().is_none());
         let command = match mem::replace(&mut *stage, Stage::Running) {
-            Stage::Waiting(command) if is_live() => command,
+            Stage::Waiting(command) if self.pass().is_ok() => command,
             other => return *stage = other,
         };
         drop(stage);
 
-        let panicked = |_| Error::new(ErrorKind::Device, "a host function panicked");
         let (outcome, _kept) = match command {
             Command::HostFunction { function, .. } => {
-                (catch_unwind(AssertUnwindSafe(function)).map_err(panicked), None)
+                (run_foreign("a host function", || function(self)), None)
             }
             other => (touch_memory(&other), Some(other)),
         };

@@ -1,0 +1,109 @@
+//! What stops a host stream's threads: for a while, when it is parked, or for good.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use xlane_core::{Deadline, Error, ErrorKind, Result, YieldPoint};
+
+#[derive(Debug, Default)]
+pub(super) struct Brake {
+    /// Whether the stream is parked or has ended. All that follows from it is read under the lock.
+    is_applied: AtomicBool,
+    /// Why the stream runs nothing more. It is set with `state` locked.
+    ended: OnceLock<Error>,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    /// Threads that may be running the stream's work.
+    moving: usize,
+    parked_since: Option<Instant>,
+    /// The length of all the earlier stops.
+    parked_for: Duration,
+}
+
+impl Brake {
+    /// Runs `work` as a thread that parking waits for. It must pass the brake before it acts.
+    pub(super) fn moving<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.state.lock().moving += 1;
+        let result = work();
+        self.halt();
+        result
+    }
+
+    /// Lets a [moving](Self::moving) thread `wait` without holding up a park.
+    pub(super) fn resting<T>(&self, wait: impl FnOnce() -> T) -> T {
+        self.halt();
+        let result = wait();
+        self.state.lock().moving += 1;
+        result
+    }
+
+    fn halt(&self) {
+        self.state.lock().moving -= 1;
+        self.changed.notify_all();
+    }
+
+    pub(super) fn park(&self, deadline: Deadline) -> Result<()> {
+        let mut state = self.state.lock();
+        state.parked_since.get_or_insert_with(Instant::now);
+        self.is_applied.store(true, Ordering::Relaxed);
+        self.changed.wait_while_until(&mut state, |state| state.moving > 0, deadline.instant());
+        if state.moving > 0 {
+            let message = "the running command has not reached a yield point";
+            return Err(Error::new(ErrorKind::Timeout, message));
+        }
+        Ok(())
+    }
+
+    pub(super) fn unpark(&self) {
+        let mut state = self.state.lock();
+        if let Some(since) = state.parked_since.take() {
+            state.parked_for += since.elapsed();
+            self.is_applied.store(self.ended.get().is_some(), Ordering::Relaxed);
+            self.changed.notify_all();
+        }
+    }
+
+    /// How long the stream has been parked, over its whole life.
+    pub(super) fn parked_for(&self) -> Duration {
+        let state = self.state.lock();
+        state.parked_for + state.parked_since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
+    /// Ends the stream because of `error`, unless it has ended already.
+    pub(super) fn end(&self, error: Error) {
+        let _state = self.state.lock();
+        self.ended.get_or_init(|| error);
+        self.is_applied.store(true, Ordering::Relaxed);
+        self.changed.notify_all();
+    }
+
+    /// Fails if the stream has ended.
+    pub(super) fn check(&self) -> Result<()> {
+        self.ended.get().cloned().map_or(Ok(()), Err)
+    }
+
+    #[cold]
+    fn stop(&self) -> Result<()> {
+        let mut state = self.state.lock();
+        state.moving -= 1;
+        self.changed.notify_all();
+        let is_held =
+            |state: &mut State| state.parked_since.is_some() && self.ended.get().is_none();
+        self.changed.wait_while(&mut state, is_held);
+        state.moving += 1;
+        self.check()
+    }
+}
+
+impl YieldPoint for Brake {
+    #[inline]
+    fn pass(&self) -> Result<()> {
+        if self.is_applied.load(Ordering::Relaxed) { self.stop() } else { Ok(()) }
+    }
+}

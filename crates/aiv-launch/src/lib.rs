@@ -1,0 +1,40 @@
+//! Load a kernel once, and launch it on a stream.
+//!
+//! A [`Bundle`] is one file with an [`Object`] for each [`Target`]. A [`Registry`] loads the object
+//! that suits a device, and gives [`Kernel`]s, which make commands for that device's streams.
+//!
+//! ```
+//! use std::time::Duration;
+//! use aiv_launch::{LaunchConfig, Registry};
+//! use xlane_device::{Deadline, DeviceId, Priority};
+//!
+//! let device = xlane_device::open(DeviceId::HOST)?;
+//! let busy = Registry::new().built_in(&*device, "busy")?;
+//! // SAFETY: `busy` takes a number of microseconds, and touches no memory.
+//! let launch = unsafe { busy.launch(&LaunchConfig::new(4), &100_u64.to_le_bytes(), Vec::new()) }?;
+//!
+//! let stream = device.create_stream(Priority::Bulk)?;
+//! let deadline = Deadline::after(Duration::from_secs(5));
+//! stream.wait(stream.submit(launch, deadline)?, deadline)?;
+//! # Ok::<(), xlane_device::Error>(())
+//! ```
+
+mod bundle;
+#[expect(unsafe_code)]
+pub mod host;
+#[expect(unsafe_code)]
+mod launch;
+pub mod limits;
+mod object;
+
+use std::fmt::Display;
+
+pub use bundle::Bundle;
+pub use launch::{Kernel, Registry};
+pub use object::{Cores, Digest, KernelInfo, Object, Target};
+use xlane_core::{Error, ErrorKind};
+pub use xlane_device::accelerator::{Engine, LaunchConfig};
+
+fn invalid(message: impl Display) -> Error {
+    Error::new(ErrorKind::InvalidArgument, message)
+}

@@ -6,6 +6,7 @@ mod codegen;
 mod compare;
 mod e2e;
 mod gpu_test;
+mod kernels;
 mod layering;
 mod namespace;
 mod prerequisite;
@@ -33,6 +34,8 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Compile kernels, and pack them into one bundle
+    Kernels(kernels::Options),
     /// Run the multi-process tests
     Integration {
         /// Run only the tests whose names contain one of these
@@ -60,6 +63,7 @@ fn run(task: Task) -> Result<()> {
         Task::Ci => ci::run(&workspace),
         Task::Codegen { check: true } => codegen::check(&workspace),
         Task::Codegen { check: false } => codegen::rewrite(&workspace),
+        Task::Kernels(options) => kernels::run(&workspace, options),
         Task::Integration { filters } => suites::integration(&workspace, &filters),
         Task::Python { pytest_args } => {
             python::lint(&workspace)?;

@@ -10,6 +10,7 @@ mod content;
 mod demo;
 mod doctor;
 mod flags;
+mod kernels;
 mod model;
 mod offer;
 mod output;
@@ -46,6 +47,8 @@ enum Command {
     #[command(subcommand)]
     Bench(bench::Bench),
     Run(run::Run),
+    #[command(subcommand)]
+    Kernels(kernels::Kernels),
     Doctor(doctor::Doctor),
     #[command(subcommand, hide = true, name = child::SUBCOMMAND)]
     Child(ChildRole),
@@ -71,6 +74,7 @@ impl Command {
             Self::Pull(pull) => pull.run(),
             Self::Bench(bench) => bench.run(),
             Self::Run(run) => run.run(),
+            Self::Kernels(kernels) => kernels.run(),
             Self::Doctor(doctor) => doctor.run(),
             Self::Child(ChildRole::Prefill) => child::play::<demo::Prefill>(),
             Self::Child(ChildRole::Side) => child::play::<pair::Side>(),

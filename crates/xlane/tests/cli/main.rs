@@ -4,6 +4,7 @@ mod bench;
 mod demo;
 mod devices;
 mod harness;
+mod kernels;
 mod models;
 mod pull;
 mod pull_failures;

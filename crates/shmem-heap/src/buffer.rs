@@ -1,0 +1,88 @@
+//! This rank's side of an operation: its own memory, or its share of a symmetric array.
+
+use std::marker::PhantomData;
+use std::ops::RangeBounds;
+
+use xlane_core::Result;
+use xlane_device::host::{View, ViewMut};
+use zerocopy::IntoBytes;
+
+use crate::symmetric::{Extent, byte_range};
+use crate::{Element, Slice, Symmetric};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Buffer<V> {
+    Ordinary(V),
+    Symmetric(Extent),
+}
+
+/// What an operation reads on this rank: a slice, array or vector, or symmetric memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Source<'a, T>(pub(crate) Buffer<View<'a>>, PhantomData<&'a [T]>);
+
+/// What an operation writes on this rank: a mutable slice, array or vector, or symmetric memory.
+///
+/// It can be copied, and is also a [`Source`], which is how a collective works in place.
+#[derive(Clone, Copy, Debug)]
+pub struct Target<'a, T>(pub(crate) Buffer<ViewMut<'a>>, PhantomData<&'a [T]>);
+
+impl<T> Source<'_, T> {
+    #[inline]
+    pub(crate) fn bytes(&self) -> u64 {
+        match self.0 {
+            Buffer::Ordinary(view) => view.len(),
+            Buffer::Symmetric(extent) => extent.bytes,
+        }
+    }
+}
+
+impl<T: Element> Target<'_, T> {
+    #[inline]
+    pub(crate) fn bytes(self) -> u64 {
+        Source::from(self).bytes()
+    }
+
+    /// The elements in `range`.
+    pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
+        match self.0 {
+            Buffer::Symmetric(extent) => Ok(Slice::new(extent).slice(range)?.into()),
+            Buffer::Ordinary(view) => {
+                let (at, bytes) = byte_range::<T>(range, self.bytes() as usize / size_of::<T>())?;
+                Ok(Self(Buffer::Ordinary(view.slice(at, bytes)), PhantomData))
+            }
+        }
+    }
+}
+
+macro_rules! conversions {
+    ($([$($generics:tt)*] $to:ty: |$value:ident: $from:ty| $buffer:expr;)*) => {$(
+        impl<'a, $($generics)*> From<$from> for $to {
+            #[inline]
+            fn from($value: $from) -> Self {
+                Self($buffer, PhantomData)
+            }
+        }
+    )*};
+}
+
+conversions! {
+    [] Source<'a, u8>: |view: View<'a>| Buffer::Ordinary(view);
+    [T: Element] Source<'a, T>: |all: &'a [T]| Buffer::Ordinary(all.as_bytes().into());
+    [T: Element] Source<'a, T>: |all: &'a Vec<T>| Buffer::Ordinary(all.as_bytes().into());
+    [T: Element, const N: usize] Source<'a, T>:
+        |all: &'a [T; N]| Buffer::Ordinary(all.as_bytes().into());
+    [T: Element] Source<'a, T>: |slice: Slice<'a, T>| Buffer::Symmetric(slice.extent);
+    [T: Element] Source<'a, T>: |array: &'a Symmetric<T>| Buffer::Symmetric(array.extent);
+    [T: Element] Source<'a, T>: |target: Target<'a, T>| match target.0 {
+        Buffer::Ordinary(view) => Buffer::Ordinary(view.view()),
+        Buffer::Symmetric(extent) => Buffer::Symmetric(extent),
+    };
+
+    [] Target<'a, u8>: |view: ViewMut<'a>| Buffer::Ordinary(view);
+    [T: Element] Target<'a, T>: |all: &'a mut [T]| Buffer::Ordinary(all.as_mut_bytes().into());
+    [T: Element] Target<'a, T>: |all: &'a mut Vec<T>| Buffer::Ordinary(all.as_mut_bytes().into());
+    [T: Element, const N: usize] Target<'a, T>:
+        |all: &'a mut [T; N]| Buffer::Ordinary(all.as_mut_bytes().into());
+    [T: Element] Target<'a, T>: |slice: Slice<'a, T>| Buffer::Symmetric(slice.extent);
+    [T: Element] Target<'a, T>: |array: &'a Symmetric<T>| Buffer::Symmetric(array.extent);
+}

@@ -1,0 +1,212 @@
+//! How members get at each other's sources. Every collective is one or two of these exchanges, and
+//! differs only in what it does with the bytes.
+//!
+//! Each member offers its source in the way that suits it, and says which in its post: inside the
+//! post, where it lies in symmetric memory, or through its staging buffers, a round at a time.
+//! Readers pull, so each byte crosses between cores once.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+use xlane_core::{Error, ErrorKind, Result};
+use xlane_device::host::{View, ViewMut};
+
+use crate::control::{INLINE_BYTES, STAGE_BYTES};
+use crate::symmetric::Segment;
+use crate::team::{Call, Signature, Turn};
+use crate::windows::Windows;
+
+/// Up to here, staging a source costs less than the extra step that tells its owner it was read.
+const ALWAYS_STAGED: u64 = 512;
+
+/// One view for each member. Only large teams allocate.
+pub(super) type Views<'a> = SmallVec<[View<'a>; 16]>;
+
+/// How every member's source is cut into blocks, which are read side by side.
+#[derive(Clone, Copy)]
+pub(super) struct Cut {
+    pub(super) blocks: usize,
+    /// The length of a block, and so the distance between them. A source may end early.
+    pub(super) stride: u64,
+    pub(super) element: u64,
+}
+
+/// Where the others find a member's source.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Via {
+    Inline,
+    Staged,
+    /// At the offset that the post's payload holds.
+    Direct(Segment),
+}
+
+impl Via {
+    fn to_note(self) -> u16 {
+        match self {
+            Self::Inline => 0,
+            Self::Staged => 1,
+            Self::Direct(Segment(segment)) => 2 + u16::from(segment),
+        }
+    }
+
+    fn from_note(note: u16) -> Self {
+        match note {
+            0 => Self::Inline,
+            1 => Self::Staged,
+            _ => Self::Direct(Segment((note - 2) as u8)),
+        }
+    }
+}
+
+/// What this member brings to an exchange.
+pub(super) struct Offer<'a> {
+    pub(super) src: View<'a>,
+    /// Whether this member will write over the source while the exchange lasts, though never ahead
+    /// of the round that it is in.
+    pub(super) is_overwritten: bool,
+}
+
+/// The same stretch of every block of every source.
+pub(super) struct Round<'r, 'a> {
+    turn: &'r Turn<'a>,
+    offer: &'r Offer<'r>,
+    /// The whole sources of the members that do not stage theirs.
+    whole: &'r [Option<View<'a>>],
+    cut: Cut,
+    range: Range<u64>,
+    /// The distance between blocks in a staging buffer.
+    slot: u64,
+}
+
+impl<'r> Round<'r, '_> {
+    /// The offset and length of this round's part of a block of `len` bytes.
+    #[inline]
+    pub(super) fn clip(&self, len: u64) -> (u64, u64) {
+        let start = self.range.start.min(len);
+        (start, self.range.end.min(len) - start)
+    }
+
+    /// This round's part of `block` in the source of `member`, where it has `len` bytes.
+    #[inline]
+    pub(super) fn part(&self, member: usize, block: usize, len: u64) -> Result<View<'r>> {
+        let (start, len) = self.clip(len);
+        let is_intact = member == self.turn.me() && !self.offer.is_overwritten;
+        let (view, at) = match if is_intact { Some(self.offer.src) } else { self.whole[member] } {
+            _ if len == 0 => return Ok(View::from(&[][..])),
+            Some(whole) => (whole, block as u64 * self.cut.stride + start),
+            None => (self.turn.stage(member), block as u64 * self.slot),
+        };
+        if at + len > view.len() {
+            return Err(bad_offer(self.turn, member));
+        }
+        Ok(view.slice(at, len))
+    }
+
+    /// Every member's [`part`](Self::part), in order.
+    #[inline]
+    pub(super) fn parts(&self, block: usize, len: u64) -> Result<Views<'r>> {
+        let mut parts = Views::new();
+        for member in 0..self.whole.len() {
+            parts.push(self.part(member, block, len)?);
+        }
+        Ok(parts)
+    }
+}
+
+/// Has the members agree on `signature`, and shows `read` all their sources, round by round.
+#[inline]
+pub(super) fn exchange<'a>(
+    turn: &mut Turn<'a>,
+    windows: &'a Windows,
+    signature: Signature,
+    (offer, cut): (Offer<'_>, Cut),
+    mut read: impl FnMut(&Round<'_, 'a>) -> Result<()>,
+) -> Result<()> {
+    let slot = cut.slot();
+    let via = present(turn, windows, &offer);
+    if via == Via::Staged {
+        cut.stage(offer.src, 0, turn.next_stage());
+    }
+    turn.step_with_note(signature, via.to_note())?;
+
+    let (mut whole, mut any_direct) = (SmallVec::<[_; 16]>::new(), false);
+    for member in 0..turn.size() {
+        whole.push(match Via::from_note(turn.note(member)) {
+            Via::Staged => None,
+            Via::Inline => Some(turn.payload(member)),
+            Via::Direct(segment) => {
+                any_direct = true;
+                let mut offset = [0; 8];
+                ViewMut::from(&mut offset[..]).copy_from(turn.payload(member).slice(0, 8));
+                let offered =
+                    windows.offered(segment, turn.rank_of(member), u64::from_le_bytes(offset));
+                Some(offered.ok_or_else(|| bad_offer(turn, member)).map_err(|e| turn.give_up(e))?)
+            }
+        });
+    }
+    let per_round = if whole.iter().all(Option::is_some) { cut.stride } else { slot };
+    let mut start = 0;
+    loop {
+        let range = start..start + per_round;
+        start = range.end;
+        let outcome = read(&Round { turn, offer: &offer, whole: &whole, cut, range, slot });
+        outcome.map_err(|error| turn.give_up(error))?;
+        if start >= cut.stride {
+            break;
+        }
+        if via == Via::Staged {
+            cut.stage(offer.src, start, turn.next_stage());
+        }
+        turn.step(Ok(Signature::of(Call::Done)))?;
+    }
+    if any_direct {
+        // Its owner may change a source only once everyone has read it.
+        turn.confirm_reads()?;
+        turn.step(Ok(Signature::of(Call::Done)))?;
+    }
+    Ok(())
+}
+
+/// Chooses how to offer the source, and fills in the post's payload.
+#[inline]
+fn present(turn: &Turn<'_>, windows: &Windows, offer: &Offer<'_>) -> Via {
+    let Offer { src, is_overwritten } = *offer;
+    if src.len() <= INLINE_BYTES {
+        turn.next_payload().slice(0, src.len()).copy_from(src);
+        return Via::Inline;
+    }
+    let may_be_direct = src.len() > ALWAYS_STAGED && !is_overwritten;
+    let located = may_be_direct.then(|| windows.locate(src.as_ptr().addr(), src.len())).flatten();
+    let Some(extent) = located else { return Via::Staged };
+    turn.next_payload().slice(0, 8).copy_from(extent.offset.to_le_bytes()[..].into());
+    Via::Direct(extent.segment)
+}
+
+impl Cut {
+    /// How much of each block fits in a staging buffer: whole elements, in whole lines.
+    #[inline]
+    pub(super) fn slot(self) -> u64 {
+        let (room, unit) = (STAGE_BYTES / self.blocks as u64, self.element * 64);
+        match room {
+            _ if self.stride <= room => self.stride,
+            _ if unit <= room => room - room % unit,
+            _ => room - room % self.element,
+        }
+    }
+
+    /// Copies the round that begins at `start` from each block of `src`.
+    fn stage(self, src: View<'_>, start: u64, stage: ViewMut<'_>) {
+        let slot = self.slot();
+        for block in 0..self.blocks as u64 {
+            let from = (block * self.stride + start).min(src.len());
+            let len = slot.min(self.stride - start).min(src.len() - from);
+            stage.slice(block * slot, len).copy_from(src.slice(from, len));
+        }
+    }
+}
+
+#[cold]
+fn bad_offer(turn: &Turn<'_>, member: usize) -> Error {
+    let message = format_args!("rank {} offers memory that it does not have", turn.rank_of(member));
+    Error::new(ErrorKind::Protocol, message)
+}

@@ -1,0 +1,12 @@
+//! The memory through which the ranks on a host coordinate: one sparse file, with a [`Desk`] and
+//! some staging buffers for each rank. Only its rank writes to either, but for bells and deaths.
+
+mod bell;
+#[expect(unsafe_code)]
+mod layout;
+#[expect(unsafe_code)]
+mod lifeline;
+
+pub(crate) use bell::Bell;
+pub(crate) use layout::{Control, Desk, INLINE_BYTES, Post, STAGE_BYTES, TEAMS, VERSION};
+pub(crate) use lifeline::{Fate, Keeper};

@@ -1,0 +1,90 @@
+//! What a heap and its teams share, from the moment that the ranks have met.
+
+use std::process;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use parking_lot::Mutex;
+use xlane_core::{Error, ErrorKind, Rank, Result};
+
+use crate::control::{Control, Desk, Fate};
+use crate::patience::Patience;
+use crate::table::StateTable;
+use crate::team::Seats;
+
+#[derive(Debug)]
+pub(crate) struct Instance {
+    /// Tells this instance's handles from those of the others in the process.
+    pub(crate) id: u32,
+    pub(crate) rank: Rank,
+    pub(crate) ranks: u32,
+    pub(crate) control: Arc<Control>,
+    pub(crate) patience: Patience,
+    pub(crate) seats: Mutex<Seats>,
+    /// Present from publication until removal.
+    pub(crate) table: Mutex<Option<StateTable>>,
+    process: u32,
+}
+
+impl Instance {
+    pub(crate) fn new(rank: Rank, ranks: u32, control: Arc<Control>, patience: Patience) -> Self {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        let (id, process) = (NEXT.fetch_add(1, Ordering::Relaxed), process::id());
+        let (seats, table) = Default::default();
+        Self { id, rank, ranks, control, patience, seats, table, process }
+    }
+
+    #[inline]
+    pub(crate) fn desk(&self) -> &Desk {
+        self.control.desk(self.rank)
+    }
+
+    pub(crate) fn everyone(&self) -> impl Iterator<Item = Rank> + Clone + use<> {
+        (0..self.ranks).map(Rank)
+    }
+
+    /// Whether this is a forked child's copy, which must not speak for the parent.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.process != process::id()
+    }
+
+    #[inline]
+    pub(crate) fn check_rank(&self, rank: Rank) -> Result<()> {
+        if rank.0 < self.ranks { Ok(()) } else { Err(no_such_rank(rank, self.ranks)) }
+    }
+
+    pub(crate) fn fate(&self, rank: Rank) -> Option<Fate> {
+        self.control.desk(rank).lifeline.0.fate()
+    }
+
+    /// Fails if one of `ranks` is gone. A death is named first, as others may have left over it.
+    pub(crate) fn check_alive(&self, ranks: impl Iterator<Item = Rank> + Clone) -> Result<()> {
+        if ranks.clone().all(|rank| self.fate(rank).is_none()) {
+            return Ok(());
+        }
+        self.note_change();
+        let with = |fate| {
+            let ranks = Vec::from_iter(self.everyone().filter(|&it| self.fate(it) == Some(fate)));
+            (!ranks.is_empty()).then(|| Rank::list(ranks))
+        };
+        let died = with(Fate::Died).map(|ranks| format!("{ranks} died"));
+        let any_left = ranks.clone().any(|rank| self.fate(rank) == Some(Fate::Left));
+        let left = with(Fate::Left).filter(|_| any_left).map(|it| format!("{it} left the job"));
+        let message = Vec::from_iter(died.into_iter().chain(left)).join(", and ");
+        Err(Error::new(ErrorKind::Disconnected, message))
+    }
+
+    /// Brings the state table up to date. If the device refuses, whoever next asks for it retries.
+    pub(crate) fn note_change(&self) {
+        if let Some(table) = &mut *self.table.lock()
+            && let Err(error) = table.refresh(self)
+        {
+            tracing::debug!("the state table is out of date: {error}");
+        }
+    }
+}
+
+#[cold]
+pub(crate) fn no_such_rank(rank: Rank, ranks: u32) -> Error {
+    crate::invalid(format_args!("there is no rank {rank} among {ranks}"))
+}

@@ -1,0 +1,267 @@
+//! The step, of which every collective call is made: each member posts one cache line, and reads
+//! everyone else's.
+//!
+//! A member can be at most one step ahead of another, so two posts and two staging buffers, used in
+//! turn, are enough. A post's tag is new in every step of every team, so none is taken for another.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::fence;
+use std::time::Duration;
+
+use parking_lot::MutexGuard;
+use xlane_core::{Error, ErrorKind, Rank, Result};
+use xlane_device::host::{View, ViewMut};
+
+use super::membership::{Claim, Membership, Progress, ring};
+use super::seats::Standing;
+use super::signature::{Call, Signature, disagreement};
+use crate::control::Post;
+use crate::instance::Instance;
+use crate::patience::Awaited;
+
+/// The most of an error's message that is shared with the other members.
+const ERROR_CHARS: usize = 2000;
+
+/// One call's hold on a team. Members are numbered by their place in it.
+pub(crate) struct Turn<'a> {
+    team: &'a Membership,
+    instance: &'a Instance,
+    progress: MutexGuard<'a, Progress>,
+    timeout: Duration,
+}
+
+impl<'a> Turn<'a> {
+    #[inline]
+    pub(super) fn new(
+        team: &'a Membership,
+        progress: MutexGuard<'a, Progress>,
+        timeout: Duration,
+    ) -> Self {
+        Self { team, instance: &team.claim.instance, progress, timeout }
+    }
+
+    #[inline]
+    pub(crate) fn me(&self) -> usize {
+        self.team.index
+    }
+
+    #[inline]
+    pub(crate) fn size(&self) -> usize {
+        self.team.seats.len()
+    }
+
+    #[inline]
+    pub(crate) fn rank_of(&self, member: usize) -> Rank {
+        self.team.claim.members[member]
+    }
+
+    /// How many steps the team has taken, which is the same for every member.
+    pub(super) fn steps(&self) -> u64 {
+        self.progress.steps
+    }
+
+    /// Where to put what the next step is to carry in its own line.
+    #[inline]
+    pub(crate) fn next_payload(&self) -> ViewMut<'a> {
+        self.instance.control.payload(self.post(self.me(), self.progress.steps + 1))
+    }
+
+    /// Where to put what is too long for that.
+    #[inline]
+    pub(crate) fn next_stage(&self) -> ViewMut<'a> {
+        self.stage_at(self.me(), self.progress.steps + 1)
+    }
+
+    /// What `member` put in its payload for the last step.
+    #[inline]
+    pub(crate) fn payload(&self, member: usize) -> View<'a> {
+        self.instance.control.payload(self.post(member, self.progress.steps)).view()
+    }
+
+    /// What `member` staged for the last step.
+    #[inline]
+    pub(crate) fn stage(&self, member: usize) -> View<'a> {
+        self.stage_at(member, self.progress.steps).view()
+    }
+
+    /// The note that `member` passed with the last step.
+    #[inline]
+    pub(crate) fn note(&self, member: usize) -> u16 {
+        (self.post(member, self.progress.steps).header[0].load(Relaxed) >> Signature::BITS) as u16
+    }
+
+    /// Waits for every member to make the same `call`. If one passes an error, all get it.
+    #[inline]
+    pub(crate) fn step(&mut self, call: Result<Signature>) -> Result<()> {
+        match call {
+            Ok(signature) => self.step_with_note(signature, 0),
+            Err(error) => Err(self.fail(error)),
+        }
+    }
+
+    /// A [`step`](Self::step) with a `note`, which may differ between members.
+    #[inline]
+    pub(crate) fn step_with_note(&mut self, signature: Signature, note: u16) -> Result<()> {
+        self.meet(signature, note)?;
+        match (0..self.size()).all(|member| self.signature(member) == signature) {
+            true => Ok(()),
+            false => Err(self.discord()),
+        }
+    }
+
+    /// Takes a step that gives every member `error`, or that of an earlier member.
+    #[cold]
+    pub(crate) fn fail(&mut self, error: Error) -> Error {
+        let message = String::from_iter(error.to_string().chars().take(ERROR_CHARS));
+        let encoded = postcard::to_stdvec(&Error::new(error.kind(), message));
+        let encoded = encoded.expect("an error always encodes into a vector");
+        self.next_stage().slice(0, encoded.len() as u64).copy_from(encoded[..].into());
+        match self.meet(Signature::of(Call::Failed), encoded.len() as u16) {
+            Ok(()) => self.discord(),
+            Err(_) => error,
+        }
+    }
+
+    /// Fails unless what was read from the members' own memory, since the last step, was good.
+    /// One that has given up is free to change what it offered.
+    #[inline]
+    pub(crate) fn confirm_reads(&mut self) -> Result<()> {
+        fence(Acquire);
+        match (0..self.size()).find(|&member| self.standing(member) == Some(Standing::Broken)) {
+            Some(member) => Err(self.give_up(self.withdrawal(member))),
+            None => Ok(()),
+        }
+    }
+
+    /// Puts this rank out of step for good, and lets the others know.
+    #[cold]
+    pub(crate) fn give_up(&mut self, error: Error) -> Error {
+        self.team.claim.withdraw(Standing::Broken);
+        self.progress.broken = Some(error.clone());
+        error
+    }
+
+    #[inline]
+    fn meet(&mut self, Signature(mut header): Signature, note: u16) -> Result<()> {
+        self.progress.steps += 1;
+        let post = self.post(self.me(), self.progress.steps);
+        header[0] |= u64::from(note) << Signature::BITS;
+        post.header.iter().zip(header).for_each(|(word, value)| word.store(value, Relaxed));
+        post.tag.store(self.tag(), Release);
+
+        let (bell, arrivals) =
+            (&self.instance.desk().team_bell.0, Arrivals { turn: self, seen: 0 });
+        match self.instance.patience.wait(bell, self.timeout, arrivals) {
+            // Sleepers wait for the last to arrive, which gets here at once.
+            Ok(()) => {
+                ring(self.instance, &self.team.claim.members);
+                Ok(())
+            }
+            Err(error) => Err(self.give_up(error)),
+        }
+    }
+
+    #[inline]
+    fn tag(&self) -> u64 {
+        self.team.claim.key.0.wrapping_add(self.progress.steps)
+    }
+
+    #[inline]
+    fn post(&self, member: usize, step: u64) -> &'a Post {
+        &self.instance.control.desk(self.rank_of(member)).posts[self.team.seats[member]]
+            [step as usize % 2]
+    }
+
+    #[inline]
+    fn stage_at(&self, member: usize, step: u64) -> ViewMut<'a> {
+        self.instance.control.stage(
+            self.rank_of(member),
+            self.team.seats[member],
+            step as usize % 2,
+        )
+    }
+
+    #[inline]
+    fn has_arrived(&self, member: usize) -> bool {
+        self.post(member, self.progress.steps).tag.load(Acquire) == self.tag()
+    }
+
+    #[inline]
+    fn signature(&self, member: usize) -> Signature {
+        let post = self.post(member, self.progress.steps);
+        let [first, second, third] = post.header.each_ref().map(|word| word.load(Relaxed));
+        Signature([first % (1 << Signature::BITS), second, third])
+    }
+
+    #[inline]
+    fn standing(&self, member: usize) -> Option<Standing> {
+        let Claim { key, .. } = self.team.claim;
+        key.standing(self.instance.control.desk(self.rank_of(member)), self.team.seats[member])
+    }
+
+    /// Why the last step's posts differ. Every member sees the same posts, and so stays in step.
+    #[cold]
+    fn discord(&self) -> Error {
+        let members = 0..self.size();
+        let Some(failed) = members.clone().find(|&it| self.signature(it).is(Call::Failed)) else {
+            let call = |member| (self.rank_of(member), self.signature(member).to_string());
+            return disagreement(members.map(call));
+        };
+        let encoded = self.stage(failed).slice(0, self.note(failed).into()).to_vec();
+        let garbled = |_| Error::new(ErrorKind::Protocol, "its error cannot be read");
+        let error: Error = postcard::from_bytes(&encoded).unwrap_or_else(garbled);
+        error.context(format_args!("rank {}", self.rank_of(failed)))
+    }
+
+    /// Why `member` takes no further step. If some member is gone, that is the likely cause.
+    fn withdrawal(&self, member: usize) -> Error {
+        let rank = self.rank_of(member);
+        let gone = self.instance.check_alive(self.team.claim.members.iter().copied());
+        gone.err().unwrap_or_else(|| {
+            let why = match self.standing(member) {
+                Some(Standing::Broken) => "gave up waiting in a call of",
+                _ => "has dropped",
+            };
+            Error::new(ErrorKind::Disconnected, format_args!("rank {rank} {why} this team"))
+        })
+    }
+}
+
+struct Arrivals<'t, 'a> {
+    turn: &'t Turn<'a>,
+    seen: usize,
+}
+
+impl Arrivals<'_, '_> {
+    fn missing(&self) -> impl Iterator<Item = usize> + Clone {
+        (self.seen..self.turn.size()).filter(|&member| !self.turn.has_arrived(member))
+    }
+}
+
+impl Awaited for Arrivals<'_, '_> {
+    type Output = ();
+
+    #[inline]
+    fn poll(&mut self) -> Option<()> {
+        while self.seen < self.turn.size() {
+            self.turn.has_arrived(self.seen).then(|| self.seen += 1)?;
+        }
+        Some(())
+    }
+
+    fn check(&mut self) -> Result<()> {
+        let turn = self.turn;
+        let is_out = |member| {
+            turn.instance.fate(turn.rank_of(member)).is_some()
+                || turn.standing(member) != Some(Standing::Open)
+        };
+        // It may have posted just before it went.
+        let lost = self.missing().find(|&member| is_out(member) && !turn.has_arrived(member));
+        lost.map_or(Ok(()), |member| Err(turn.withdrawal(member)))
+    }
+
+    fn describe(&mut self) -> String {
+        let late = Rank::list(self.missing().map(|member| self.turn.rank_of(member)));
+        format!("{late} to reach {}", self.turn.signature(self.turn.me()))
+    }
+}

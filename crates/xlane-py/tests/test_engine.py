@@ -157,6 +157,9 @@ def test_the_command_runs_and_starts_its_children():
     assert '"verified":true' in command("bench", "transfer", "--workload=ping", "--json").stdout
     assert command("--version").stdout == f"xlane {xlane.__version__}\n"
     assert command("nonsense").returncode == 2
+    assert '"verified":true' in command("bench", "allgather", "-e", "8", "--json").stdout
+    job = command("run", "-n", "1", "--tag", "sh", "-c", "echo $XLANE_RANKS; exit 7")
+    assert (job.stdout, job.returncode) == ("[0] 1\n", 7)
 
 
 def test_the_readme_has_the_example_that_runs(run_script):

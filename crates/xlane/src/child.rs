@@ -23,10 +23,20 @@ pub(crate) const SECRET_VARIABLE: &str = "XLANE_SECRET";
 const GRACE: Duration = Duration::from_secs(5);
 
 static PROGRAM: OnceLock<Vec<OsString>> = OnceLock::new();
+static ARGUMENTS: OnceLock<Vec<OsString>> = OnceLock::new();
 
-/// Sets the words that start this command, where it is not an executable of its own.
-pub(crate) fn start_with(program: Vec<OsString>) {
+/// Sets the words that start this command, where it is not an executable of its own, and those
+/// that it was given.
+pub(crate) fn start_with(program: Vec<OsString>, arguments: Vec<OsString>) {
     PROGRAM.get_or_init(|| program);
+    ARGUMENTS.get_or_init(|| arguments);
+}
+
+/// This command, with the arguments that it was given.
+pub(crate) fn this_command_again() -> io::Result<Command> {
+    let mut command = this_command()?;
+    command.args(ARGUMENTS.get().into_iter().flatten());
+    Ok(command)
 }
 
 fn this_command() -> io::Result<Command> {

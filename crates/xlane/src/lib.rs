@@ -87,7 +87,8 @@ impl Command {
 /// processes; if it is empty, this executable does.
 #[doc(hidden)]
 pub fn run(program: Vec<OsString>, arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    child::start_with(program);
+    let arguments = Vec::from_iter(arguments);
+    child::start_with(program, arguments.clone());
     let arguments = iter::once("xlane".into()).chain(arguments);
     match Command::try_parse_from(arguments).map(Command::run) {
         Ok(Ok(())) => 0,

@@ -21,9 +21,10 @@ pub(crate) fn gbps(bytes: u64, time: Duration) -> f64 {
     bytes as f64 / time.as_nanos().max(1) as f64
 }
 
-/// Three decimals, which is more than any run repeats.
+/// Three decimals, which is more than any run repeats; five for a value that they would blur.
 pub(crate) fn rounded(value: f64) -> f64 {
-    (value * 1e3).round() / 1e3
+    let scale = if value < 0.1 { 1e5 } else { 1e3 };
+    (value * scale).round() / scale
 }
 
 /// At least one sample, in ascending order.

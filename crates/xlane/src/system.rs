@@ -41,6 +41,11 @@ pub(crate) fn cpu_time() -> Result<Duration> {
     Ok(clock_gettime(ClockId::ProcessCPUTime).try_into()?)
 }
 
+/// A clock that all processes share, as an `Instant` cannot be.
+pub(crate) fn uptime() -> Result<Duration> {
+    Ok(clock_gettime(ClockId::Monotonic).try_into()?)
+}
+
 fn size_field(path: &str, label: &str) -> Result<u64> {
     let text = fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?;
     let value = text.lines().find_map(|line| line.strip_prefix(label)?.strip_suffix("kB"));

@@ -26,6 +26,7 @@ pub(super) fn figure(value: impl Into<Option<f64>>) -> String {
         Some(value) if value == 0.0 || value >= 99.95 => format!("{value:.0}"),
         Some(value) if value >= 9.995 => format!("{value:.1}"),
         Some(value) if value >= 0.9995 => format!("{value:.2}"),
-        Some(value) => format!("{value:.3}"),
+        Some(value) if value >= 0.00995 => format!("{value:.3}"),
+        Some(value) => format!("{value:.4}"),
     }
 }

@@ -1,6 +1,9 @@
 //! `xlane bench`: measurements between real processes, each verified byte for byte.
 
+mod collective;
+mod job;
 mod kv;
+mod shmem;
 mod transfer;
 
 use anyhow::{Result, ensure};
@@ -13,11 +16,16 @@ pub(crate) use kv::RankProcess;
 /// The value of the `peer` key, which tells these rows from other engines'.
 const PEER: &str = "xlane";
 
-/// Measure transfers between processes; every byte is verified
+/// Measure transfers and collectives between processes; every byte is verified
 #[derive(Subcommand)]
 pub(crate) enum Bench {
     Kv(kv::Kv),
     Transfer(transfer::Transfer),
+    Shmem(shmem::Shmem),
+    /// Time AllGather over the symmetric heap, with the flags and columns of nccl-tests
+    Allgather(collective::Flags),
+    /// Time AllReduce over the symmetric heap, with the flags and columns of nccl-tests
+    Allreduce(collective::Flags),
 }
 
 impl Bench {
@@ -25,6 +33,9 @@ impl Bench {
         let verified = match self {
             Self::Kv(kv) => kv.run()?,
             Self::Transfer(transfer) => transfer.run()?,
+            Self::Shmem(shmem) => shmem.run()?,
+            Self::Allgather(flags) => collective::Kind::AllGather.run(&flags)?,
+            Self::Allreduce(flags) => collective::Kind::AllReduce.run(&flags)?,
         };
         ensure!(verified, "the bytes that arrived differ from those sent; please report this bug");
         Ok(())

@@ -1,6 +1,7 @@
 //! The `xlane` executable, run as a user runs it.
 
 mod bench;
+mod bench_heap;
 mod demo;
 mod devices;
 mod harness;

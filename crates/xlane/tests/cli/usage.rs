@@ -20,6 +20,9 @@ fn a_usage_mistake_is_one_line_and_status_2() {
         ("run -n 2", "<COMMAND>"),
         ("run -n 0 true", "0 is not in 1..="),
         ("bench kv --ranks 0", "--ranks"),
+        ("bench allgather -b 4KB", "K, M or G"),
+        ("bench allgather -f 1", "--stepfactor"),
+        ("bench allreduce -d f8", "bfloat16"),
         ("bench transfer --runs 0", "--runs"),
     ] {
         xlane(args).exits(2, cause);

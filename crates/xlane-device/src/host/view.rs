@@ -22,9 +22,12 @@ pub struct ViewMut<'a>(View<'a>);
 const _: () = assert!(size_of::<View<'_>>() == size_of::<libc::iovec>());
 
 impl<'a> View<'a> {
+    /// Memory that comes as a pointer, such as that of a caller in C.
+    ///
     /// # Safety
     /// The `len` bytes at `start` must be initialised, and stay mapped for `'a`.
-    pub(super) unsafe fn new(start: NonNull<u8>, len: usize) -> Self {
+    #[inline]
+    pub unsafe fn new(start: NonNull<u8>, len: usize) -> Self {
         Self { start, len, memory: PhantomData }
     }
 
@@ -66,9 +69,12 @@ impl<'a> View<'a> {
 }
 
 impl<'a> ViewMut<'a> {
+    /// The same bytes, for writing.
+    ///
     /// # Safety
     /// The bytes of `view` must be writable, and behind no live Rust reference.
-    pub(super) unsafe fn new(view: View<'a>) -> Self {
+    #[inline]
+    pub unsafe fn new(view: View<'a>) -> Self {
         Self(view)
     }
 

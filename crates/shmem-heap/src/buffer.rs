@@ -7,7 +7,7 @@ use xlane_core::Result;
 use xlane_device::host::{View, ViewMut};
 use zerocopy::IntoBytes;
 
-use crate::symmetric::{Extent, byte_range};
+use crate::symmetric::{Extent, byte_range, check_whole};
 use crate::{Element, Slice, Symmetric};
 
 #[derive(Clone, Copy, Debug)]
@@ -51,6 +51,20 @@ impl<T: Element> Target<'_, T> {
                 Ok(Self(Buffer::Ordinary(view.slice(at, bytes)), PhantomData))
             }
         }
+    }
+}
+
+impl<'a> Source<'a, u8> {
+    /// The same bytes as elements of another type, if they are a whole number of them.
+    pub fn cast<U: Element>(self) -> Result<Source<'a, U>> {
+        check_whole::<U>(self.bytes()).map(|()| Source(self.0, PhantomData))
+    }
+}
+
+impl<'a> Target<'a, u8> {
+    /// The same bytes as elements of another type, if they are a whole number of them.
+    pub fn cast<U: Element>(self) -> Result<Target<'a, U>> {
+        check_whole::<U>(self.bytes()).map(|()| Target(self.0, PhantomData))
     }
 }
 

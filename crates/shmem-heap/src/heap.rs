@@ -101,6 +101,13 @@ impl Heap {
         self.world.barrier()
     }
 
+    /// Replaces the [timeout](Builder::timeout) that the heap started with. Teams that exist keep
+    /// theirs, except the world.
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        self.world = self.world.with_timeout(timeout);
+        self.timeout = timeout;
+    }
+
     /// Fails, naming them, if any ranks have died or left. This never waits.
     pub fn check_ranks(&self) -> Result<()> {
         self.instance.check_alive(self.instance.everyone())

@@ -115,11 +115,7 @@ impl<'a, T: Element> Slice<'a, T> {
     /// The same bytes as elements of another type, if they are a whole number of them.
     #[inline]
     pub fn cast<U: Element>(self) -> Result<Slice<'a, U>> {
-        let (bytes, size) = (self.extent.bytes, size_of::<U>() as u64);
-        if !bytes.is_multiple_of(size) {
-            return Err(invalid(format_args!("{bytes} bytes are not whole elements of {size}")));
-        }
-        Ok(Slice::new(self.extent))
+        check_whole::<U>(self.extent.bytes).map(|()| Slice::new(self.extent))
     }
 }
 
@@ -128,6 +124,15 @@ impl<'a, T: Element> From<&'a Symmetric<T>> for Slice<'a, T> {
     fn from(array: &'a Symmetric<T>) -> Self {
         array.as_slice()
     }
+}
+
+#[inline]
+pub(crate) fn check_whole<T>(bytes: u64) -> Result<()> {
+    let size = size_of::<T>() as u64;
+    if bytes.is_multiple_of(size) {
+        return Ok(());
+    }
+    Err(invalid(format_args!("{bytes} bytes are not whole elements of {size}")))
 }
 
 /// The offset and length, in bytes, of `range` among `len` elements.

@@ -7,11 +7,11 @@ use xshell::cmd;
 
 use crate::prerequisite::{CLIPPY, PYTHON, RUSTFMT};
 use crate::workspace::Workspace;
-use crate::{backends, codegen, layering, python, suites};
+use crate::{backends, codegen, layering, python, shmem, suites};
 
 type Step = fn(&Workspace) -> Result<()>;
 
-const STEPS: [(&str, Step); 14] = [
+const STEPS: [(&str, Step); 15] = [
     ("rustfmt", rustfmt),
     ("layering", layering::check),
     ("codegen", codegen::check),
@@ -22,6 +22,7 @@ const STEPS: [(&str, Step); 14] = [
     ("unit tests", suites::unit),
     ("doc tests", suites::doc),
     ("integration", backends::record),
+    ("openshmem", shmem::test),
     ("pytest", python::test),
     ("benches", suites::benches),
     ("examples", suites::examples),

@@ -11,6 +11,7 @@ mod layering;
 mod namespace;
 mod prerequisite;
 mod python;
+mod shmem;
 mod suites;
 mod venv;
 mod workspace;
@@ -48,6 +49,8 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         pytest_args: Vec<String>,
     },
+    /// Install OpenSHMEM: headers, library, oshcc and oshrun
+    Shmem(shmem::Options),
     /// Install a real framework, and run a model through xlane with it
     #[command(subcommand)]
     E2e(e2e::Framework),
@@ -69,6 +72,7 @@ fn run(task: Task) -> Result<()> {
             python::lint(&workspace)?;
             python::test_with(&workspace, &pytest_args)
         }
+        Task::Shmem(options) => shmem::run(&workspace, &options),
         Task::E2e(framework) => e2e::run(&workspace, framework),
         Task::GpuTest => gpu_test::run(&workspace),
         Task::Compare(options) => compare::run(&workspace, &options),

@@ -1,6 +1,7 @@
 //! `cargo xtask codegen`: generated code is committed, and one path rewrites or checks it.
 
 mod c_type;
+mod openshmem;
 mod output;
 mod rust;
 mod table;
@@ -43,6 +44,11 @@ fn run(sh: &Shell, mode: Mode) -> Result<()> {
         folder.settle(sh, mode)?;
         eprintln!("{} agrees with {}", binding.folder, binding.table);
     }
+    let folders = openshmem::generate(&sh.read_file(openshmem::TABLE)?);
+    for folder in folders.with_context(|| format!("in {}", openshmem::TABLE))? {
+        folder.settle(sh, mode)?;
+    }
+    eprintln!("OpenSHMEM's headers and wrappers agree with {}", openshmem::TABLE);
     Ok(())
 }
 

@@ -1,0 +1,2 @@
+/* Deprecated: include <pshmem.h>. */
+#include "../pshmem.h"

@@ -1,0 +1,2 @@
+/* Deprecated: include <shmem.h>. */
+#include "../shmem.h"

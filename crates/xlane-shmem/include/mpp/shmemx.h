@@ -1,0 +1,2 @@
+/* Deprecated: include <shmemx.h>. */
+#include "../shmemx.h"

@@ -1,0 +1,6 @@
+//! The symmetric heap between processes, which are killed and frozen; and its device heap.
+
+mod deaths;
+mod devices;
+mod promises;
+mod ranks;

@@ -56,7 +56,7 @@ enum Task {
     E2e(e2e::Framework),
     /// Pack the device tests into target/gpu-test, to run on a machine with a GPU or an NPU
     GpuTest,
-    /// Measure xlane beside NIXL, Mooncake and the limits of this host
+    /// Measure xlane beside NIXL, Mooncake, Open MPI and the limits of this host
     Compare(compare::Options),
 }
 

@@ -52,6 +52,12 @@ pub(crate) const IP: Prerequisite = Prerequisite {
     cure: "run `apt-get install iproute2`",
 };
 
+pub(crate) const MICROMAMBA: Prerequisite = Prerequisite {
+    probe: &["micromamba", "--version"],
+    cause: "`micromamba` is missing, and Open MPI is installed with it",
+    cure: "put conda-forge's build of it on PATH, or pass `--suite transfers`",
+};
+
 pub(crate) const MOONCAKE_LIBRARIES: Prerequisite = Prerequisite {
     probe: &[
         "python3",

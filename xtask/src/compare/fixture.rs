@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::faults::Fault;
+use super::heap::{Program, Ranks};
 use super::host::Host;
 use super::matrix::Op::{Read, Write};
 use super::matrix::Workload::{Big, Idle, Ping, R1, Scale, Tiny};
@@ -63,6 +64,22 @@ pub(super) fn results() -> Results {
     add(1, promise, json!({"outcome": "success", "seconds": 0.01}));
     add(1, promise, json!({"late_bytes": 0}));
     add(1, Job::Promise(Path::Pooled, Fault::LateWrite), json!({"error": "a late byte"}));
+
+    for (round, ours, mpi, openshmem) in [(1, 0.02, 0.04, 0.09), (2, 0.04, 0.06, 0.05)] {
+        let get = |us| json!({"op": "get", "bytes": 8, "us": us});
+        add(round, Job::Heap(Program::Oshcc, Ranks::Two), get(ours));
+        add(round, Job::Heap(Program::Mpi, Ranks::Two), get(mpi));
+        add(round, Job::Heap(Program::OpenShmem, Ranks::Two), get(openshmem));
+    }
+    add(1, Job::Heap(Program::Mpi, Ranks::Two), json!({"op": "allgather", "bytes": 4096, "us": 5}));
+    let bench =
+        serde_json::from_value(json!({"bench": [["allgather", "ordinary"], 4096]})).unwrap();
+    for (in_place, us) in [(false, 4), (true, 1)] {
+        let row = json!({"op": "allgather", "bytes": 8192, "in_place": in_place, "us": us});
+        add(1, Job::Heap(bench, Ranks::Two), row);
+    }
+    let start = json!({"op": "start", "bytes": 0, "us": 500_000});
+    add(1, Job::Heap(Program::BenchShmem, Ranks::SixtyFour), start);
 
     let host = Host { cpu: "Test CPU".into(), cores: 2, kernel: "6.1".into(), peers: Vec::new() };
     Results { host, rows }

@@ -5,14 +5,15 @@ use std::{fmt, fs, thread};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::drivers::PEER_WHEELS;
+use super::heap::OPEN_MPI;
+use super::transfers::PEER_WHEELS;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Host {
     pub(super) cpu: String,
     pub(super) cores: usize,
     pub(super) kernel: String,
-    /// The peers' packages, as pip names them.
+    /// The peers' packages, as pip and conda name them.
     pub(super) peers: Vec<String>,
 }
 
@@ -29,7 +30,7 @@ impl Host {
             cpu: cpu.to_owned(),
             cores: thread::available_parallelism()?.get(),
             kernel: read("/proc/sys/kernel/osrelease")?.trim().to_owned(),
-            peers: PEER_WHEELS.map(String::from).into(),
+            peers: PEER_WHEELS.into_iter().chain(OPEN_MPI).map(String::from).collect(),
         })
     }
 }

@@ -6,6 +6,16 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use super::faults::Fault;
+use super::heap::{Program, Ranks};
+
+/// A half of the comparison, with peers of its own.
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub(super) enum Suite {
+    /// The transfer engine, beside NIXL, Mooncake and the limits of this host
+    Transfers,
+    /// The symmetric heap and its collectives, beside Open MPI
+    Heap,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -132,18 +142,23 @@ pub(super) enum Job {
     Promise(Path, Fault),
     /// An accident that a peer is only watched in.
     Fault(Peer, Fault),
+    Heap(Program, Ranks),
 }
 
 impl Job {
     pub(super) fn is_xlane(self) -> bool {
-        self.path().is_some()
+        self.path().is_some() || matches!(self, Self::Heap(program, _) if program.is_xlane())
+    }
+
+    pub(super) fn suite(self) -> Suite {
+        if let Self::Heap(..) = self { Suite::Heap } else { Suite::Transfers }
     }
 
     /// The path that xlane is asked to take.
     pub(super) fn path(self) -> Option<Path> {
         match self {
             Self::Python(path, ..) | Self::Rust(path, ..) | Self::Promise(path, _) => Some(path),
-            Self::Peer(..) | Self::Limits(_) | Self::Fault(..) => None,
+            Self::Peer(..) | Self::Limits(_) | Self::Fault(..) | Self::Heap(..) => None,
         }
     }
 
@@ -151,7 +166,7 @@ impl Job {
     pub(super) fn workload(self) -> Option<Workload> {
         match self {
             Self::Python(_, it, _) | Self::Rust(_, it, _) | Self::Peer(_, it, _) => Some(it),
-            Self::Limits(_) | Self::Promise(..) | Self::Fault(..) => None,
+            Self::Limits(_) | Self::Promise(..) | Self::Fault(..) | Self::Heap(..) => None,
         }
     }
 }
@@ -198,6 +213,7 @@ impl fmt::Display for Job {
             Self::Limits(workload) => write!(f, "limits {workload}"),
             Self::Promise(path, fault) => write!(f, "xlane {path} {fault}"),
             Self::Fault(peer, fault) => write!(f, "{peer} {fault}"),
+            Self::Heap(program, ranks) => write!(f, "{program}, {ranks} ranks"),
         }
     }
 }

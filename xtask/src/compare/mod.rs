@@ -3,6 +3,7 @@
 mod chart;
 mod drivers;
 mod faults;
+mod heap;
 mod host;
 mod markdown;
 mod matrix;
@@ -12,6 +13,7 @@ mod results;
 mod sandbox;
 mod statistics;
 mod targets;
+mod transfers;
 
 #[cfg(test)]
 mod fixture;
@@ -24,6 +26,7 @@ use anyhow::{Context, Result, ensure};
 
 use self::drivers::Drivers;
 use self::host::Host;
+use self::matrix::Suite;
 use self::plan::Selection;
 use self::results::{Recorder, Results};
 use crate::workspace::Workspace;
@@ -55,7 +58,9 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     let report = report::render(&results);
     print!("{report}");
     write(&out.join("report.md"), &report)?;
-    write(&out.join("chart.svg"), &chart::render(&results)?)?;
+    if results.has(Suite::Transfers) {
+        write(&out.join("chart.svg"), &chart::render(&results)?)?;
+    }
 
     let failed = results.failures().any(|row| row.job.is_xlane());
     ensure!(!failed, "xlane failed in some runs; the report lists them");
@@ -65,7 +70,8 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
 fn measure(workspace: &Workspace, selection: &Selection, raw: &Path) -> Result<Results> {
     let plan = selection.plan();
     ensure!(!plan.is_empty(), "`--rounds 0` leaves nothing to run without `--faults`");
-    let drivers = Drivers::prepare(workspace, selection.alone)?;
+    let needs = |suite| plan.iter().any(|(_, job)| job.suite() == suite);
+    let drivers = Drivers::prepare(workspace, needs, selection.alone)?;
     let mut recorder = Recorder::create(raw, &Host::detect()?)?;
     let start = Instant::now();
     for (index, &(round, job)) in plan.iter().enumerate() {

@@ -3,13 +3,20 @@
 use clap::ValueEnum;
 
 use super::faults::Fault;
-use super::matrix::{Job, Op, Path, Peer, Workload};
+use super::heap::Ranks;
+use super::matrix::{Job, Op, Path, Peer, Suite, Workload};
 
 #[derive(clap::Args)]
 pub(super) struct Selection {
     /// Interleaved rounds; a ratio is the median over them
     #[arg(long, default_value_t = 5)]
     rounds: u32,
+    /// Run this half of the comparison [default: whichever other flags narrow, else both]
+    #[arg(long = "suite", value_name = "SUITE", value_delimiter = ',')]
+    suites: Vec<Suite>,
+    /// Run the heap only with these numbers of ranks
+    #[arg(long, value_name = "N", value_delimiter = ',')]
+    ranks: Vec<Ranks>,
     /// Run only these workloads, each in every round
     #[arg(long = "workload", value_name = "WORKLOAD", value_delimiter = ',')]
     workloads: Vec<Workload>,
@@ -19,7 +26,7 @@ pub(super) struct Selection {
     /// Run only this direction
     #[arg(long = "op", value_name = "OP", value_delimiter = ',')]
     ops: Vec<Op>,
-    /// Run only xlane, from Python and from Rust: install no peer, and measure no limit
+    /// Run only xlane: install no peer, and measure no limit
     #[arg(long)]
     pub(super) alone: bool,
     /// Also hold xlane to its promises in every accident, and reuse the peers' buffers after a
@@ -35,7 +42,8 @@ impl Selection {
         for round in 1..=self.rounds {
             let mut jobs: Vec<_> = chosen(&self.workloads)
                 .flat_map(|workload| self.jobs(workload))
-                .filter(|&job| round == 1 || self.repeats(job))
+                .chain(chosen(&self.ranks).flat_map(heap_jobs))
+                .filter(|&job| self.includes(job.suite()) && (round == 1 || self.repeats(job)))
                 .collect();
             // Nobody always runs first, so a steady drift favours nobody.
             if round % 2 == 0 {
@@ -53,6 +61,17 @@ impl Selection {
         }
         plan.retain(|(_, job)| job.is_xlane() || !self.alone);
         plan
+    }
+
+    fn includes(&self, suite: Suite) -> bool {
+        let is_named = |suite| {
+            let is_narrowed = match suite {
+                Suite::Transfers => self.workloads.len() + self.paths.len() + self.ops.len() > 0,
+                Suite::Heap => !self.ranks.is_empty(),
+            };
+            is_narrowed || self.suites.contains(&suite)
+        };
+        is_named(suite) || !Suite::value_variants().iter().copied().any(is_named)
     }
 
     /// Keeps the jobs that are divided by each other close together in time.
@@ -88,6 +107,7 @@ impl Selection {
                 workload == Workload::R1 && chosen(&self.paths).any(|path| path == Path::Pooled)
             }
             Job::Promise(..) | Job::Fault(..) => false,
+            Job::Heap(..) => true,
         }
     }
 
@@ -95,6 +115,10 @@ impl Selection {
         let wanted = |peer: &Peer| chosen(&self.paths).any(|path| path.peers().contains(peer));
         Peer::ALL.into_iter().filter(wanted)
     }
+}
+
+fn heap_jobs(ranks: Ranks) -> impl Iterator<Item = Job> {
+    ranks.programs().into_iter().map(move |program| Job::Heap(program, ranks))
 }
 
 /// The values that a filter lets through; an empty one lets through all.
@@ -135,6 +159,23 @@ mod tests {
                 "2 xlane in Rust tcp tiny read",
             ]
         );
+    }
+
+    #[test]
+    fn the_heap_runs_with_the_rest_or_by_itself() {
+        assert_eq!(
+            plan("--ranks 8,64 --rounds 1"),
+            [
+                "1 xlane bench shmem, 8 ranks",
+                "1 OpenSHMEM, 8 ranks",
+                "1 xlane in C, 8 ranks",
+                "1 MPI, 8 ranks",
+                "1 xlane bench shmem, 64 ranks",
+            ]
+        );
+        let halves = [plan("--suite transfers --rounds 1"), plan("--suite heap --rounds 1")];
+        assert!(halves[1].iter().all(|line| line.ends_with("ranks")));
+        assert_eq!(halves.concat(), plan("--rounds 1"));
     }
 
     #[test]

@@ -5,13 +5,15 @@ use std::collections::BTreeSet;
 use clap::ValueEnum;
 
 use super::faults::{self, Fault};
+use super::heap;
 use super::markdown::{ABSENT, figure, section};
-use super::matrix::{Job, Op, Path, Peer, Workload};
+use super::matrix::{Job, Op, Path, Peer, Suite, Workload};
 use super::results::Results;
 use super::statistics::Spread;
 use super::targets::{self, Target};
 
 const MIB: f64 = 1024.0 * 1024.0;
+const FROM_PYTHON: &str = "Every transfer engine is called from Python, unless a table says Rust. ";
 
 pub(super) fn render(results: &Results) -> String {
     let mut report = Report { results, met: 0, judged: 0 };
@@ -30,13 +32,19 @@ pub(super) fn render(results: &Results) -> String {
         report.latency_limits(),
         report.promises(),
         report.late_bytes(),
+        heap::sections(&mut report),
     ];
+    let (peers, callers) = match (results.has(Suite::Transfers), results.has(Suite::Heap)) {
+        (false, true) => ("Open MPI", ""),
+        (true, true) => ("NIXL, Mooncake and Open MPI", FROM_PYTHON),
+        (_, false) => ("NIXL and Mooncake", FROM_PYTHON),
+    };
     format!(
-        "# xlane beside NIXL and Mooncake\n\n\
+        "# xlane beside {peers}\n\n\
          - Host: {}\n- Peers: `{}`\n- Rounds: {}\n- Targets met: {} of {}\n\n\
-         Every engine is called from Python, unless a table says Rust. A figure is the median over \
-         the rounds in which it was measured. A ratio is taken within each round, against that \
-         round's best peer; its lowest and highest follow in brackets.\n{}",
+         {callers}A figure is the median over the rounds in which it was measured. A ratio is \
+         taken within each round, against that round's best peer; its lowest and highest follow \
+         in brackets.\n{}",
         results.host,
         results.host.peers.join("`, `"),
         results.rounds(),
@@ -46,8 +54,8 @@ pub(super) fn render(results: &Results) -> String {
     )
 }
 
-struct Report<'a> {
-    results: &'a Results,
+pub(super) struct Report<'a> {
+    pub(super) results: &'a Results,
     met: usize,
     judged: usize,
 }
@@ -352,7 +360,7 @@ impl Report<'_> {
         format!("{} ({})", path.title(), Vec::from_iter(taken).join(", "))
     }
 
-    fn judge_ratio(&mut self, target: Option<Target>, ratio: Option<Spread>) -> String {
+    pub(super) fn judge_ratio(&mut self, target: Option<Target>, ratio: Option<Spread>) -> String {
         self.judge(target, ratio.map(|ratio| ratio.median))
     }
 
@@ -422,7 +430,7 @@ fn named(entry: Option<(impl std::fmt::Display, f64)>) -> String {
     entry.map_or(ABSENT.to_owned(), |(name, value)| format!("{} {name}", figure(value)))
 }
 
-fn ratio(spread: Option<Spread>) -> String {
+pub(super) fn ratio(spread: Option<Spread>) -> String {
     spread.map_or(ABSENT.to_owned(), |Spread { median, min, max }| {
         let to = if min < 0.0 { " to " } else { "–" };
         format!("{} ({}{to}{})", figure(median), figure(min), figure(max))
@@ -458,7 +466,7 @@ mod tests {
             "| scale: memory beyond the regions, MiB | Pooled | read | 32.0 | 1000000 pieces \
              | ≤ 128 met |",
             "- Host: Test CPU, 2 cores, Linux 6.1",
-            "- Targets met: 4 of 11",
+            "- Targets met: 7 of 21",
         ]);
     }
 
@@ -467,6 +475,16 @@ mod tests {
         check(&[
             "| Pooled | r1 read | 15.0 | 16.0 | 0.938 (0.800–1.00) | ≥ 0.95 **MISSED** |",
             "| Pooled | ping read | 1.25 | 1.50 | −0.250 (−0.250 to −0.250) | < 2 met |",
+        ]);
+    }
+
+    #[test]
+    fn the_heap_is_set_against_each_rounds_better_half_of_open_mpi() {
+        check(&[
+            "| get, 8 B | 2 | 0.030 | n/a | 0.050 | 0.070 | 1.62 (1.25–2.00) | ≥ 1 met \
+             | 2.88 (1.25–4.50) | ≥ 2 met |",
+            "| 2 | ordinary | 4 KiB | 4.00 | 5.00 | n/a | 1.25 (1.25–1.25) | ≥ 1.5 **MISSED** |",
+            "| 64 | 0.500 (0.500–0.500) | < 2 met |",
         ]);
     }
 

@@ -1,5 +1,6 @@
 //! The raw record of a comparison: a JSON line for the host, then one for each measurement.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::host::Host;
-use super::matrix::{Job, Workload};
+use super::matrix::{Job, Suite, Workload};
 use super::sandbox::Outcome;
 
 /// A line as its driver printed it, with the round and the job that it came from.
@@ -39,7 +40,10 @@ impl Row {
         if !is_accident && self.fields.get("verified") != Some(&Value::Bool(true)) {
             return Some("the bytes failed verification".to_owned());
         }
-        let figures = self.job.workload().map_or(&[][..], Workload::figures);
+        let figures = match self.job.suite() {
+            Suite::Transfers => self.job.workload().map_or(&[][..], Workload::figures),
+            Suite::Heap => &["us"],
+        };
         if let Some(key) = figures.iter().find(|key| self.number(key).is_none()) {
             return Some(format!("it reported no `{key}`"));
         }
@@ -153,8 +157,16 @@ impl Results {
 
     /// The most times that an engine ran one workload.
     pub(super) fn rounds(&self) -> usize {
-        let timed = self.rows.iter().filter(|row| row.job.workload().is_some());
-        timed.map(|row| self.rows.iter().filter(|it| it.job == row.job).count()).max().unwrap_or(0)
+        let is_timed = |job: &Job| job.workload().is_some() || job.suite() == Suite::Heap;
+        let rounds = |job| {
+            let rows = self.rows.iter().filter(|row| row.job == job);
+            rows.map(|row| row.round).collect::<BTreeSet<_>>().len()
+        };
+        self.rows.iter().map(|row| row.job).filter(is_timed).map(rounds).max().unwrap_or(0)
+    }
+
+    pub(super) fn has(&self, suite: Suite) -> bool {
+        self.rows.iter().any(|row| row.job.suite() == suite)
     }
 }
 

@@ -67,7 +67,8 @@ impl Sandbox {
 
 /// The drivers let the environment override their tuning, so a stray variable could weaken a peer.
 fn tunes_a_peer(variable: &str) -> bool {
-    ["UCX_", "NIXL_", "MC_"].iter().any(|prefix| variable.starts_with(prefix))
+    let prefixes = ["UCX_", "NIXL_", "MC_", "OMPI_", "OSHMEM_", "PMIX_", "PRTE_", "SHMEM_", "SMA_"];
+    prefixes.iter().any(|prefix| variable.starts_with(prefix))
 }
 
 #[cfg(test)]

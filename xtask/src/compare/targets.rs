@@ -7,6 +7,7 @@ use super::matrix::{Op, Path, Workload};
 #[derive(Clone, Copy)]
 pub(super) enum Target {
     AtLeast(f64),
+    Over(f64),
     AtMost(f64),
     Under(f64),
 }
@@ -53,6 +54,7 @@ impl Target {
     pub(super) fn is_met_by(self, value: f64) -> bool {
         match self {
             Self::AtLeast(bound) => value >= bound,
+            Self::Over(bound) => value > bound,
             Self::AtMost(bound) => value <= bound,
             Self::Under(bound) => value < bound,
         }
@@ -63,6 +65,7 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (sign, bound) = match self {
             Self::AtLeast(bound) => ('≥', bound),
+            Self::Over(bound) => ('>', bound),
             Self::AtMost(bound) => ('≤', bound),
             Self::Under(bound) => ('<', bound),
         };

@@ -35,13 +35,13 @@ fn every_type_and_operator_verifies() {
         ("allreduce", "symmetric", 5, 5),
         ("allreduce", "ordinary", 2, 5),
     ] {
-        let flags = "-b 9000 -e 9000 -n 1 -w 0 -d all -o all --json";
+        let flags = "-b 1800 -e 1800 -n 1 -w 0 -d all -o all --json";
         let rows =
             xlane(&format!("bench {collective} --buffers {buffers} --ranks {ranks} {flags}"))
                 .rows();
         assert_eq!(rows.len(), 12 * operators * 2);
         for (index, row) in rows.iter().enumerate() {
-            assert_has(row, json!({"op": collective, "buffers": buffers, "bytes": 9000}));
+            assert_has(row, json!({"op": collective, "buffers": buffers, "bytes": 1800}));
             assert_has(row, json!({"in_place": index % 2 == 1, "wrong": 0, "verified": true}));
         }
     }

@@ -165,7 +165,7 @@ impl Bench<'_> {
         let call = || team.run(collective, dtype, Source::from(input.target), output.target);
         let mut refill = || {
             self.checks += 1;
-            let data = Data { dtype, op, ranks, seed: self.checks };
+            let data = Data { dtype, op, ranks, count, seed: self.checks };
             output.view.fill(POISON);
             data.input(rank).fill(input.view);
             data

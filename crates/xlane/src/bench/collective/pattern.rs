@@ -17,6 +17,8 @@ pub(super) struct Data {
     /// `None` for a collective that only copies.
     pub(super) op: Option<Op>,
     pub(super) ranks: u32,
+    /// The elements from each rank.
+    pub(super) count: u64,
     /// Tells this call's data from those of the calls before it.
     pub(super) seed: u64,
 }
@@ -67,7 +69,7 @@ impl Data {
 
     fn pattern(self, value: impl Fn(u64) -> u64) -> Pattern {
         let (size, mut period) = (self.dtype.size() as usize, Vec::new());
-        for value in (0..PERIOD).map(value) {
+        for value in (0..self.count.clamp(1, PERIOD)).map(value) {
             let bits = match self.dtype {
                 DType::F16 => f16::from_f32(value as f32).to_bits().into(),
                 DType::BF16 => bf16::from_f32(value as f32).to_bits().into(),
@@ -116,7 +118,7 @@ mod tests {
 
     #[test]
     fn damaged_stale_and_foreign_elements_are_counted() {
-        let data = Data { dtype: DType::F32, op: None, ranks: 2, seed: 1 };
+        let data = Data { dtype: DType::F32, op: None, ranks: 2, count: 3000, seed: 1 };
         let mut bytes = vec![0; 4 * 3000];
         data.input(0).fill(bytes.as_mut_slice().into());
         let wrong = |pattern: Pattern, bytes: &[u8]| pattern.count_wrong(bytes.into());

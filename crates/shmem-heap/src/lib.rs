@@ -52,7 +52,7 @@ pub use heap::{Heap, Reach, Space};
 pub use rma::{Signal, Strides};
 pub use start::{Builder, Sharing};
 pub use symmetric::{Slice, Symmetric};
-pub use team::Team;
+pub use team::{Team, Yielding};
 pub use waiting::{Compare, Waiting};
 pub use xlane_core::{DType, Error, ErrorKind, Rank, Refused, Result};
 pub use xlane_device::host::{View, ViewMut};

@@ -11,7 +11,7 @@ use xlane_core::{DType, Rank, Result};
 use xlane_device::host::{View, ViewMut};
 
 use crate::buffer::Buffer;
-use crate::team::ElementType;
+use crate::team::{ElementType, Turn};
 use crate::{Element, Source, Target, Team};
 
 /// How a reduction combines its members' elements: in the members' order, so every rank gets the
@@ -157,7 +157,7 @@ impl Team {
         dst: impl Into<Target<'a, u8>>,
     ) -> Result<()> {
         let element = ElementType { dtype: Some(dtype), size: dtype.size() };
-        self.untyped(collective, element, src.into().0, dst.into().0)
+        self.untyped(self.begin()?, collective, element, src.into().0, dst.into().0)
     }
 
     #[inline]
@@ -167,17 +167,18 @@ impl Team {
         src: Source<'_, T>,
         dst: Target<'_, T>,
     ) -> Result<()> {
-        self.untyped(call, type_of::<T>(), src.0, dst.0)
+        self.untyped(self.begin()?, call, type_of::<T>(), src.0, dst.0)
     }
 
-    fn untyped(
+    pub(crate) fn untyped(
         &self,
+        turn: Turn<'_>,
         collective: Collective,
         element: ElementType,
         src: Buffer<View<'_>>,
         dst: Buffer<ViewMut<'_>>,
     ) -> Result<()> {
-        let mut run = self.prepare(element, src, dst)?;
+        let mut run = Run::begin(turn, &self.windows, element, src, dst)?;
         match collective {
             Collective::AllGather => run.all_gather(),
             Collective::AllGatherUneven => run.all_gather_uneven().map(drop),

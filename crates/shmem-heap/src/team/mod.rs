@@ -4,6 +4,7 @@ mod membership;
 mod seats;
 mod signature;
 mod turn;
+mod yielding;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +16,7 @@ pub(crate) use seats::Seats;
 pub(crate) use signature::{Call, ElementType, Signature, disagreement};
 pub(crate) use turn::Turn;
 use xlane_core::{Rank, Result};
+pub use yielding::Yielding;
 
 use crate::windows::Windows;
 use crate::{Heap, invalid};
@@ -84,6 +86,11 @@ impl Team {
     pub fn translate(&self, member: Rank, other: &Self) -> Option<Rank> {
         let rank = self.members().get(member.index())?;
         other.members().iter().position(|it| it == rank).map(|place| Rank(place as u32))
+    }
+
+    /// How long a wait for a member may last.
+    pub fn timeout(&self) -> Duration {
+        self.timeout
     }
 
     /// The same team, whose waits give up after `timeout`.

@@ -29,9 +29,11 @@ pub(crate) enum Call {
     AllReduce,
     Reduce,
     ReduceScatter,
+    /// A call of the user's own, whose description is staged.
+    Described,
 }
 
-const CALLS: [(Call, &str); 17] = [
+const CALLS: [(Call, &str); 18] = [
     (Call::Failed, "a failure"),
     (Call::Done, "agree"),
     (Call::Barrier, "barrier"),
@@ -49,6 +51,7 @@ const CALLS: [(Call, &str); 17] = [
     (Call::AllReduce, "all_reduce"),
     (Call::Reduce, "reduce"),
     (Call::ReduceScatter, "reduce_scatter"),
+    (Call::Described, "a described call"),
 ];
 
 /// The type of a collective's elements.
@@ -119,7 +122,7 @@ impl fmt::Display for Signature {
         let heap = if Segment(detail) == Segment::DEVICE { " on the device" } else { "" };
         f.write_str(name)?;
         match call {
-            Call::Failed | Call::Done | Call::Barrier | Call::Finalize => Ok(()),
+            Call::Failed | Call::Done | Call::Barrier | Call::Finalize | Call::Described => Ok(()),
             Call::Malloc | Call::Calloc => write!(f, " of {bytes} bytes aligned to {which}{heap}"),
             Call::Realloc => write!(f, " to {bytes} bytes of the array at offset {which}{heap}"),
             Call::Free => write!(f, " of the {bytes} bytes at offset {which}{heap}"),

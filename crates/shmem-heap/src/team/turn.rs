@@ -9,7 +9,7 @@ use std::sync::atomic::fence;
 use std::time::Duration;
 
 use parking_lot::MutexGuard;
-use xlane_core::{Error, ErrorKind, Rank, Result};
+use xlane_core::{Error, ErrorKind, Rank, Result, YieldPoint};
 use xlane_device::host::{View, ViewMut};
 
 use super::membership::{Claim, Membership, Progress, ring};
@@ -28,6 +28,8 @@ pub(crate) struct Turn<'a> {
     instance: &'a Instance,
     progress: MutexGuard<'a, Progress>,
     timeout: Duration,
+    /// Where the call gives way, if a stream is running it.
+    pub(super) yield_point: Option<&'a dyn YieldPoint>,
 }
 
 impl<'a> Turn<'a> {
@@ -37,7 +39,7 @@ impl<'a> Turn<'a> {
         progress: MutexGuard<'a, Progress>,
         timeout: Duration,
     ) -> Self {
-        Self { team, instance: &team.claim.instance, progress, timeout }
+        Self { team, instance: &team.claim.instance, progress, timeout, yield_point: None }
     }
 
     #[inline]
@@ -143,6 +145,7 @@ impl<'a> Turn<'a> {
 
     #[inline]
     fn meet(&mut self, Signature(mut header): Signature, note: u16) -> Result<()> {
+        self.give_way().map_err(|error| self.give_up(error))?;
         self.progress.steps += 1;
         let post = self.post(self.me(), self.progress.steps);
         header[0] |= u64::from(note) << Signature::BITS;
@@ -159,6 +162,11 @@ impl<'a> Turn<'a> {
             }
             Err(error) => Err(self.give_up(error)),
         }
+    }
+
+    #[inline]
+    fn give_way(&self) -> Result<()> {
+        self.yield_point.map_or(Ok(()), YieldPoint::pass)
     }
 
     #[inline]
@@ -251,6 +259,7 @@ impl Awaited for Arrivals<'_, '_> {
 
     fn check(&mut self) -> Result<()> {
         let turn = self.turn;
+        turn.give_way()?;
         let is_out = |member| {
             turn.instance.fate(turn.rank_of(member)).is_some()
                 || turn.standing(member) != Some(Standing::Open)

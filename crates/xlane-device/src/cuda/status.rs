@@ -86,7 +86,7 @@ impl Status {
         if self.is_fatal() {
             message += "; this process cannot use the GPU again";
         }
-        Error::new(kind, message)
+        Error::new(kind, message).with_driver_code(self.code as i32)
     }
 
     fn ask(self, describe: unsafe fn(CUresult, *mut *const c_char) -> CUresult) -> Option<String> {

@@ -1,4 +1,4 @@
-//! Load a kernel once, and launch it on a stream.
+//! Load a kernel once and launch it on a stream, and run [`Collectives`] on streams and devices.
 //!
 //! A [`Bundle`] is one file with an [`Object`] for each [`Target`]. A [`Registry`] loads the object
 //! that suits a device, and gives [`Kernel`]s, which make commands for that device's streams.
@@ -20,6 +20,7 @@
 //! ```
 
 mod bundle;
+mod collective;
 #[expect(unsafe_code)]
 pub mod host;
 #[expect(unsafe_code)]
@@ -30,6 +31,7 @@ mod object;
 use std::fmt::Display;
 
 pub use bundle::Bundle;
+pub use collective::{Buffer, Call, Collectives};
 pub use launch::{Kernel, Registry};
 pub use object::{Cores, Digest, KernelInfo, Object, Target};
 use xlane_core::{Error, ErrorKind};

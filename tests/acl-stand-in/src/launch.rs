@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use device_sim::kernel::Launch;
 
+use crate::all_gather;
 use crate::prelude::*;
 
 type Id = aclrtLaunchKernelAttrId;
@@ -55,7 +56,11 @@ fn aclrtLaunchKernelWithHostArgs(
     let timeout = check_attributes(&attributes)?;
     let launch =
         Launch { name: &function.name, device, blocks: blocks.into(), arguments: &arguments };
-    Ok(queue.submit(launch.prepare()?.within(timeout).holding(module.launches.clone()))?)
+    let task = match launch.name {
+        all_gather::NAME => all_gather::prepare(&launch, &attributes)?,
+        _ => launch.prepare()?,
+    };
+    Ok(queue.submit(task.within(timeout).holding(module.launches.clone()))?)
 }
 
 /// Gives the timeout, as the hardware would round it.

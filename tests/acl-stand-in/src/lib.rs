@@ -23,6 +23,7 @@
 
 #![expect(unsafe_code, reason = "every module exports C functions")]
 
+mod all_gather;
 mod argument;
 mod batch;
 mod call;

@@ -8,6 +8,7 @@ use device_sim::kernel::Launch;
 
 use crate::call::*;
 use crate::context::{current, current_or_ended};
+use crate::reduction;
 use crate::stream::{stream, synchronize};
 
 const ERROR_LOG: [u32; 2] = [5, 6];
@@ -83,7 +84,11 @@ export! {
             _ => return Err(mistake(INVALID_VALUE, "the arguments are not one buffer")),
         };
         let (name, blocks) = (&names[function & 0xffff], config.grid[0].into());
-        let task = Launch { name, device, blocks, arguments }.prepare()?;
+        let launch = Launch { name, device, blocks, arguments };
+        let task = match name.strip_prefix("reduce_") {
+            Some(dtype) => reduction::prepare(dtype, &launch)?,
+            None => launch.prepare()?,
+        };
         stream(config.stream)?.submit(task.holding(names))?;
     }
 }

@@ -16,6 +16,7 @@ mod context;
 mod copy;
 mod kernel;
 mod memory;
+mod reduction;
 mod stream;
 
 device_sim::face!("CUDA_STAND_IN");

@@ -34,10 +34,11 @@ const fn program(
     Program { package, kind, target, packed }
 }
 
-static PROGRAMS: [Program; 6] = [
+static PROGRAMS: [Program; 7] = [
     program("xlane-tests", TargetKind::Test, "devices", "device-suite"),
     program("xlane-tests", TargetKind::Test, "cuda", "cuda-suite"),
     program("xlane-tests", TargetKind::Test, "conformance", "transfer-suite"),
+    program("xlane-tests", TargetKind::Test, "stream_collectives", "collective-suite"),
     // The suites look for this beside themselves.
     program("xlane-tests", TargetKind::Bin, "xlane-test-node", "xlane-test-node"),
     program("xlane", TargetKind::Bin, "xlane", "xlane"),

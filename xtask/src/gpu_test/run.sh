@@ -47,6 +47,7 @@ step "find the device" bandwidth "$device" 1
 if [ "$failures" -eq 0 ]; then
     step "device suite" device-suite ::hardware
     case $device in cuda:*) step "CUDA suite" cuda-suite ;; esac
+    step "collective suite" collective-suite ::hardware --test-threads=1
     step "transfer suite" transfer-suite device --test-threads=2
     step "xlane demo" xlane demo --device "$device"
     step "xlane bench kv" xlane bench kv --device "$device"

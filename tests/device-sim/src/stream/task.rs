@@ -64,7 +64,8 @@ impl Task {
         Self { body: Box::new(body), ..self }
     }
 
-    pub(crate) fn failing_as(self, kind: Kind) -> Self {
+    /// Makes it a task that can be failed on request, with an error of `kind`.
+    pub fn failing_as(self, kind: Kind) -> Self {
         Self { fault: Some(kind), ..self }
     }
 

@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use crossbeam::utils::CachePadded;
 use parking_lot::{Condvar, Mutex};
 use xlane_core::{Deadline, Error, ErrorKind, Result, YieldPoint};
 
@@ -13,7 +14,8 @@ pub(super) struct Brake {
     is_applied: AtomicBool,
     /// Why the stream runs nothing more. It is set with `state` locked.
     ended: OnceLock<Error>,
-    state: Mutex<State>,
+    /// Apart from the fields above, which a submitter reads for each command.
+    state: CachePadded<Mutex<State>>,
     changed: Condvar,
 }
 

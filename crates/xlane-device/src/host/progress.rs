@@ -12,7 +12,6 @@ const SPIN: Duration = Duration::from_micros(50);
 
 /// Raising it costs no system call unless that gives a sleeper what it waits for.
 #[derive(Debug)]
-#[repr(align(128))]
 pub(super) struct Progress {
     count: AtomicU64,
     /// The least count that a sleeper waits for. A sleeper writes this and then reads `count`, and

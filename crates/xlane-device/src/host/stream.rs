@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 use std::{fmt, mem, thread};
 
+use crossbeam::utils::CachePadded;
 use parking_lot::{Mutex, MutexGuard};
 use xlane_core::{
     Command, Deadline, DeviceId, Error, ErrorKind, Event, Refused, Result, Sequence, Stream,
@@ -29,11 +30,11 @@ pub(super) struct HostStream(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
-    queue: Mutex<Queue>,
+    queue: CachePadded<Mutex<Queue>>,
     /// Raised with `queue` locked: by one for each command, and by one more for the stream's drop.
-    submitted: Progress,
+    submitted: CachePadded<Progress>,
     /// The commands that have ended, whether they ran or not.
-    finished: Progress,
+    finished: CachePadded<Progress>,
     /// The first command that did not complete, or 0. It is written before `finished` counts it.
     first_failed: AtomicU64,
     brake: Arc<Brake>,

@@ -41,15 +41,38 @@ impl Failure {
         Self::of_kind("Closed", format_args!("{what} is closed"))
     }
 
+    pub(crate) fn freed() -> Self {
+        Self::of_kind("Closed", "the array has been freed")
+    }
+
     pub(crate) fn forked() -> Self {
         let message = "this object was made before a fork, and stays with the parent; \
-                       make a new Engine in this process";
+                       make a new Engine or Heap in this process";
         Self::of_kind("Forked", message)
+    }
+
+    /// The same failure, with `context` in front of its message if it is one of xlane's.
+    pub(crate) fn context(self, context: impl fmt::Display) -> Self {
+        match self {
+            Self::Ours(kind, message, fault) => {
+                Self::Ours(kind, format!("{context}: {message}"), fault)
+            }
+            python => python,
+        }
     }
 
     /// As a value, for a report or a list of results.
     pub(crate) fn into_object(self, py: Python<'_>) -> Py<PyAny> {
         PyErr::from(self).into_value(py).into_any()
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ours(_, message, _) => message.fmt(f),
+            Self::Python(error) => error.fmt(f),
+        }
     }
 }
 

@@ -2,13 +2,14 @@
 //! `python/xlane`, check arguments and carry the documentation.
 //!
 //! No thread of xlane's ever takes the interpreter lock while it holds a lock of its own, and no
-//! call waits while it holds the interpreter lock.
+//! call waits while it holds the interpreter lock. The one exception is in `heap::waiting`.
 
 mod bell;
 mod cluster;
 mod engine;
 mod errors;
 mod handle;
+mod heap;
 mod logs;
 mod memory;
 #[expect(unsafe_code)]
@@ -37,6 +38,7 @@ mod _native {
         cluster::{Cache, Cluster, Layers, Remote, Spec},
         engine::Engine,
         handle::Handle,
+        heap::{Element, Heap, Team, unique_id},
         logs::Logs,
         memory::{Array, borrow, pooled},
         peer::{Peer, Receipt, RemoteRegion},

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use fsm_comm::{Order, Role};
 use hixl_exec::{Access, CallerPath, DevicePath, Transport};
+use shmem_heap::Op;
 use xlane_core::{DType, Priority};
 
 use crate::errors::{Failure, Result};
@@ -47,6 +48,10 @@ words! {
     DevicePath as "device_path" { "auto": Self::Auto, "ipc": Self::Ipc, "staged": Self::Staged }
     Role as "role" { "prompt": Self::Prompt, "decoder": Self::Decoder, "mix": Self::Mix }
     Order as "order" { "token_major": Self::TokenMajor, "head_major": Self::HeadMajor }
+    Op as "op" {
+        "sum": Self::Sum, "prod": Self::Product, "min": Self::Min, "max": Self::Max,
+        "avg": Self::Average, "and": Self::And, "or": Self::Or, "xor": Self::Xor,
+    }
     DType as "dtype" {
         "uint8": Self::U8, "uint16": Self::U16, "uint32": Self::U32, "uint64": Self::U64,
         "int8": Self::I8, "int16": Self::I16, "int32": Self::I32, "int64": Self::I64,

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -49,6 +50,25 @@ def run_script():
         ended = subprocess.run(command, capture_output=True, text=True, timeout=LONG, check=False)
         assert (ended.returncode, ended.stderr) == (0, "")
         return ended.stdout
+
+    return run
+
+
+@pytest.fixture
+def interrupt():
+    """Makes a call that waits, and expects Ctrl-C to end it."""
+
+    def run(wait):
+        # The timer is Python code, so it fires only if the wait has released the interpreter lock.
+        previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+        timer = threading.Timer(0.05, signal.raise_signal, [signal.SIGINT])
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                timer.start()
+                wait()
+        finally:
+            timer.join()
+            signal.signal(signal.SIGINT, previous)
 
     return run
 

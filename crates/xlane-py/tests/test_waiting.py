@@ -3,7 +3,6 @@
 import asyncio
 import math
 import signal
-import threading
 
 import pytest
 
@@ -106,17 +105,8 @@ WAITS = {
 
 
 @pytest.mark.parametrize("wait", WAITS)
-def test_ctrl_c_ends_a_wait_that_lets_other_threads_run(frozen, wait):
-    # The timer is Python code, so it fires only if the wait has released the interpreter lock.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    timer = threading.Timer(0.05, signal.raise_signal, [signal.SIGINT])
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            timer.start()
-            WAITS[wait](frozen)
-    finally:
-        timer.join()
-        signal.signal(signal.SIGINT, previous)
+def test_ctrl_c_ends_a_wait_that_lets_other_threads_run(frozen, wait, interrupt):
+    interrupt(lambda: WAITS[wait](frozen))
 
     frozen.child.send_signal(signal.SIGCONT)
     if wait in ("read", "handle"):

@@ -1,9 +1,11 @@
 """Move KV caches between the processes and hosts of an LLM service.
 
 An `Engine` moves bytes between regions of memory. A `Cluster` on top of it moves the layers and
-blocks of typed caches, under leases. Times are in seconds, and failures are subclasses of `Error`.
+blocks of typed caches, under leases. A `Heap` gives the ranks of a job symmetric arrays and
+collectives. Times are in seconds, and failures are subclasses of `Error`.
 """
 
+from ._atomics import Atomic, Lock
 from ._cache import Cache, Part
 from ._cluster import Cluster
 from ._engine import Engine
@@ -18,6 +20,7 @@ from ._errors import (
     ForkedError,
     InvalidArgumentError,
     LimitExceededError,
+    MismatchError,
     NotFoundError,
     OutOfBoundsError,
     OutOfMemoryError,
@@ -35,6 +38,7 @@ from ._errors import (
     WrongTypeError,
 )
 from ._handles import Layers, Lease, Pending, Transfer
+from ._heap import Heap, unique_id
 from ._native import Array, Receipt, RemoteRegion, __version__
 from ._peer import Peer
 from ._region import Region, pooled
@@ -50,11 +54,13 @@ from ._reports import (
     Request,
 )
 from ._spec import CacheSpec, Tensor
+from ._team import Team
 
 __all__ = [
     "Accepted",
     "AlreadyExistsError",
     "Array",
+    "Atomic",
     "Cache",
     "CacheSpec",
     "CancelledError",
@@ -67,6 +73,7 @@ __all__ = [
     "Event",
     "ExpiredError",
     "ForkedError",
+    "Heap",
     "InvalidArgumentError",
     "Key",
     "Layers",
@@ -75,6 +82,8 @@ __all__ = [
     "LeaseReport",
     "LimitExceededError",
     "LinkInfo",
+    "Lock",
+    "MismatchError",
     "NotFoundError",
     "OutOfBoundsError",
     "OutOfMemoryError",
@@ -93,6 +102,7 @@ __all__ = [
     "RevokedError",
     "StaleError",
     "StuckError",
+    "Team",
     "Tensor",
     "TimeoutError",
     "Transfer",
@@ -104,4 +114,5 @@ __all__ = [
     "WrongTypeError",
     "__version__",
     "pooled",
+    "unique_id",
 ]

@@ -17,6 +17,7 @@ Access = Literal["none", "read", "write", "read_write"]
 Priority = Literal["bulk", "urgent"]
 Span = Union[range, tuple[int, int]]
 """From a start up to, but not including, an end."""
+Shape = Union[int, Sequence[int]]
 Integers = Union[ArrayLike, Sequence[int], Sequence[Sequence[int]]]
 
 T = TypeVar("T")
@@ -45,6 +46,11 @@ def natural(name: str, value: Any, bits: int = 64) -> int:
     if number >> bits:
         raise InvalidArgumentError(f"{name} must be under 2**{bits}, and is {number}")
     return number
+
+
+def shape(value: Shape) -> tuple[int, ...]:
+    lengths = value if isinstance(value, Sequence) else [value]
+    return tuple(natural("shape", length, 40) for length in lengths)
 
 
 def span(name: str, value: Span | None, bits: int) -> tuple[int, int] | None:

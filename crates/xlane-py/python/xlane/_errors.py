@@ -69,7 +69,10 @@ class UnconfirmedError(Error):
 
 
 class DisconnectedError(Error, ConnectionError):
-    """The link is closed: by either end, by an exit, or after too long a silence."""
+    """The link is closed: by either end, by an exit, or after too long a silence.
+
+    On a heap, a rank that was waited for has died or left.
+    """
 
 
 class UnreachableError(Error, ConnectionError):
@@ -86,6 +89,10 @@ class VersionMismatchError(Error):
 
 class ProtocolError(Error):
     """The peer sent something that the protocol does not allow."""
+
+
+class MismatchError(Error):
+    """The ranks of a collective call disagree on the call, or on its arguments."""
 
 
 class LimitExceededError(Error):

@@ -26,20 +26,23 @@ class Closing:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _close_at_exit(self) -> None:
+        self.close()
+
 
 _open: weakref.WeakSet[Closing] = weakref.WeakSet()
 
 
-def close_at_exit(engine: Closing) -> None:
+def close_at_exit(owner: Closing) -> None:
     """Its threads must stop before the interpreter frees the arrays that they copy."""
-    _open.add(engine)
+    _open.add(owner)
 
 
 @atexit.register
 def _close_all() -> None:
-    for engine in list(_open):
+    for owner in list(_open):
         with contextlib.suppress(Error):
-            engine.close()
+            owner._close_at_exit()
 
 
 os.register_at_fork(after_in_child=_open.clear)

@@ -23,6 +23,17 @@ def pooled(nbytes: int) -> _native.Array:
     return _native.pooled(_arguments.natural("nbytes", nbytes))
 
 
+def dense_view(
+    memory: _native.Array, dtype: str, shape: Sequence[int], offset: int = 0
+) -> _native.Array:
+    """Elements of `dtype` from `offset` in `memory`, with no gaps and in C's order."""
+    size = _arguments.dtype_size(dtype)
+    strides = [size * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    if any(stride >> 63 for stride in strides):
+        raise InvalidArgumentError(f"the shape {shape} is too large")
+    return memory._view(dtype, shape, strides, offset)
+
+
 class Region(_native.Exporter, Closing):
     """Memory that peers can look up by name. It lasts until it, or its engine, is closed.
 
@@ -55,14 +66,7 @@ class Region(_native.Exporter, Closing):
         size, offset = _arguments.dtype_size(name), _arguments.natural("offset", offset)
         if shape is None:
             shape = max(self.nbytes - offset, 0) // size
-        sizes = [
-            _arguments.natural("shape", n, 40)
-            for n in (shape if isinstance(shape, Sequence) else [shape])
-        ]
-        strides = [size * math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
-        if any(stride >> 63 for stride in strides):
-            raise InvalidArgumentError(f"the shape {shape} is too large")
-        return self._native.array()._view(name, sizes, strides, offset)
+        return dense_view(self._native.array(), name, _arguments.shape(shape), offset)
 
     def read(self, offset: int = 0, nbytes: int | None = None) -> bytes:
         """A copy of some bytes, by default to the end. This also works on a device."""

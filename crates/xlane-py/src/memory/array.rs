@@ -7,7 +7,7 @@ use std::sync::Arc;
 use hixl_exec::{Address, Region};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
-use xlane_core::{DType, DeviceId};
+use xlane_core::{DType, DeviceId, Memory};
 
 use super::dlpack;
 use crate::errors::{Failure, Result};
@@ -48,6 +48,19 @@ impl Array {
             shape: vec![len],
             strides: vec![1],
         }
+    }
+
+    /// The `len` bytes at `offset` in `memory`. It keeps that, and `claim`, for as long as it lives.
+    pub(crate) fn within(
+        (memory, offset): (Arc<dyn Memory>, u64),
+        len: u64,
+        device: DeviceId,
+        claim: impl Any + Send + Sync,
+    ) -> Self {
+        assert!(xlane_core::span(offset, len, memory.size()).is_ok());
+        let address = memory.address() + offset;
+        let owner = Owner::Other(Box::new((Owned::new(memory), claim)));
+        Self::of_bytes(Arc::new(owner), device, address, len)
     }
 
     /// The strides of an array of `shape` with no gaps, in C's order.
@@ -95,7 +108,7 @@ impl Array {
         Ok(Self::of_bytes(self.owner.clone(), self.device, self.address, len))
     }
 
-    fn long_axes(&self) -> impl Iterator<Item = (u64, i64)> {
+    pub(super) fn long_axes(&self) -> impl Iterator<Item = (u64, i64)> {
         self.shape.iter().copied().zip(self.strides.iter().copied()).filter(|&(len, _)| len > 1)
     }
 

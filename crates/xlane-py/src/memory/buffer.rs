@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::Arc;
 use std::{ptr, slice};
 
-use hixl_exec::Piece;
+use hixl_exec::{Access, Piece};
 use pyo3::prelude::*;
 use pyo3::{ffi, intern};
 use xlane_core::{DType, DeviceId};
@@ -113,10 +113,10 @@ impl Drop for Buffer {
 }
 
 /// The outer error means that `memory` offers no buffer.
-pub(super) fn borrow(memory: &Bound<'_, PyAny>) -> PyResult<Result<Array>> {
+pub(super) fn borrow(memory: &Bound<'_, PyAny>, access: Access) -> PyResult<Result<Array>> {
     // NumPy has no format for the dtypes that other packages add, such as bfloat16.
     let buffer = Buffer::of(memory, STRIDES | FORMAT).or_else(|_| Buffer::of(memory, STRIDES))?;
-    if buffer.0.read_only != 0 {
+    if buffer.0.read_only != 0 && access.contains(Access::WRITE) {
         return Ok(Err(read_only()));
     } else if buffer.holds_objects() {
         return Ok(Err(Failure::invalid(
@@ -136,7 +136,7 @@ pub(super) fn borrow(memory: &Bound<'_, PyAny>) -> PyResult<Result<Array>> {
 }
 
 pub(super) fn read_only() -> Failure {
-    Failure::invalid("the memory is read-only; register a writable copy, such as a bytearray")
+    Failure::invalid("the memory is read-only; use a writable copy, such as a bytearray")
 }
 
 pub(crate) fn with_bytes<T>(data: &Bound<'_, PyAny>, then: impl FnOnce(&[u8]) -> T) -> Result<T> {

@@ -5,6 +5,7 @@ use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::Arc;
 
+use hixl_exec::Access;
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
 use pyo3::{exceptions, ffi};
@@ -71,7 +72,7 @@ trait Managed: Sized + 'static {
 
     fn new(tensor: Tensor, deleter: unsafe extern "C" fn(*mut Self)) -> Self;
     fn deleter(&self) -> Option<unsafe extern "C" fn(*mut Self)>;
-    fn writable_tensor(&self) -> Result<&Tensor>;
+    fn tensor(&self, access: Access) -> Result<&Tensor>;
 }
 
 impl Managed for Plain {
@@ -86,7 +87,7 @@ impl Managed for Plain {
         self.deleter
     }
 
-    fn writable_tensor(&self) -> Result<&Tensor> {
+    fn tensor(&self, _: Access) -> Result<&Tensor> {
         Ok(&self.tensor)
     }
 }
@@ -103,9 +104,11 @@ impl Managed for Versioned {
         self.deleter
     }
 
-    fn writable_tensor(&self) -> Result<&Tensor> {
+    fn tensor(&self, access: Access) -> Result<&Tensor> {
         match self.version {
-            [1, _] if self.flags & READ_ONLY == 0 => Ok(&self.tensor),
+            [1, _] if self.flags & READ_ONLY == 0 || !access.contains(Access::WRITE) => {
+                Ok(&self.tensor)
+            }
             [1, _] => Err(read_only()),
             [major, _] => Err(Failure::unsupported(format_args!("DLPack {major} is not DLPack 1"))),
         }
@@ -146,8 +149,8 @@ impl<M: Managed> Taken<M> {
         unsafe { self.0.as_ref() }
     }
 
-    fn into_array(self) -> Result<Array> {
-        let tensor = self.managed().writable_tensor()?;
+    fn into_array(self, access: Access) -> Result<Array> {
+        let tensor = self.managed().tensor(access)?;
         let device = match tensor.device {
             [CPU | CUDA_HOST, _] => DeviceId::HOST,
             [CUDA, ordinal] => DeviceId::new("cuda", ordinal as u32),
@@ -196,7 +199,7 @@ impl<M: Managed> Drop for Taken<M> {
     }
 }
 
-pub(super) fn borrow(tensor: &Bound<'_, PyAny>) -> Result<Array> {
+pub(super) fn borrow(tensor: &Bound<'_, PyAny>, access: Access) -> Result<Array> {
     let py = tensor.py();
     let newest = [("max_version", (1, 1))].into_py_dict(py)?;
     let capsule = match tensor.call_method("__dlpack__", (), Some(&newest)) {
@@ -208,12 +211,12 @@ pub(super) fn borrow(tensor: &Bound<'_, PyAny>) -> Result<Array> {
     let capsule = capsule
         .map_err(|error| Failure::invalid(format_args!("the tensor cannot be lent: {error}")))?;
     if let Some(taken) = Taken::<Versioned>::from(&capsule) {
-        return taken.into_array();
+        return taken.into_array(access);
     }
     let taken = Taken::<Plain>::from(&capsule);
     taken
         .ok_or_else(|| Failure::wrong_type("__dlpack__ must return an unused capsule", &capsule))?
-        .into_array()
+        .into_array(access)
 }
 
 /// One allocation for a lent tensor and all that it points to.

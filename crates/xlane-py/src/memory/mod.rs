@@ -5,6 +5,8 @@ mod array;
 mod buffer;
 #[expect(unsafe_code)]
 mod dlpack;
+#[expect(unsafe_code)]
+mod operand;
 mod pools;
 #[expect(unsafe_code)]
 mod registration;
@@ -18,6 +20,7 @@ use xlane_core::{DeviceId, MemoryKind};
 pub(crate) use self::array::Array;
 use self::array::Owner;
 pub(crate) use self::buffer::{exporter_type, with_bytes, with_pieces};
+pub(crate) use self::operand::Operand;
 pub(crate) use self::registration::{Registration, hidden_name};
 use crate::errors::{Failure, Result};
 use crate::owned::Owned;
@@ -25,12 +28,17 @@ use crate::owned::Owned;
 /// The writable memory of a buffer or a DLPack tensor, which the result keeps alive.
 #[pyfunction]
 pub(crate) fn borrow(memory: &Bound<'_, PyAny>) -> Result<Array> {
+    borrow_for(memory, Access::WRITE)
+}
+
+/// Unless `access` has `WRITE`, the result may be read-only, and must not reach Python or an engine.
+fn borrow_for(memory: &Bound<'_, PyAny>, access: Access) -> Result<Array> {
     if let Ok(array) = memory.cast::<Array>() {
         return Ok(array.get().clone());
     }
-    match buffer::borrow(memory) {
+    match buffer::borrow(memory, access) {
         Ok(array) => array,
-        Err(_) if memory.hasattr("__dlpack__")? => dlpack::borrow(memory),
+        Err(_) if memory.hasattr("__dlpack__")? => dlpack::borrow(memory, access),
         Err(_) => {
             Err(Failure::wrong_type("a buffer, an array or a DLPack tensor is needed", memory))
         }

@@ -30,6 +30,15 @@ pub(crate) struct Layout {
     pub(crate) places: Arc<[Place]>,
 }
 
+impl CacheSpec {
+    /// Where [`Cluster::allocate`](crate::Cluster::allocate) puts each tensor, layer by layer, in
+    /// bytes from the start of its region; and that region's size. No tensor has gaps.
+    pub fn packed_offsets(&self) -> Result<(Vec<u64>, u64)> {
+        let (layout, len) = Layout::packed(self.clone())?;
+        Ok((layout.places.iter().map(|place| place.offset).collect(), len))
+    }
+}
+
 impl Layout {
     /// The tensors one after another in a single region, and that region's size.
     pub(crate) fn packed(spec: CacheSpec) -> Result<(Self, u64)> {

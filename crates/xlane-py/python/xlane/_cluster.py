@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import math
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
@@ -13,15 +12,12 @@ from ._errors import Error
 from ._handles import Layers, Lease, Transfer
 from ._lifetime import Closing
 from ._native import Receipt
-from ._region import Region
+from ._region import Region, dense_view
 from ._remote import Key, Remote, as_key
 from ._reports import Event, LeaseReport, LinkInfo, PhaseStats, Role
 from ._spec import CacheSpec
 
 T = TypeVar("T")
-
-# Lets every tensor be handed to a kernel as it lies.
-_ALIGNMENT = 512
 
 
 def _only(results: list[T | Error]) -> T:
@@ -123,14 +119,11 @@ class Cluster(Closing):
         self, id: int, spec: CacheSpec, *, device: str = "host", pinned_for: str | None = None
     ) -> Cache:
         """A zeroed cache on `device`. On the host it is pooled, or else `pinned_for` a device."""
-        shapes = [instance("spec", spec, CacheSpec).shape(n) for n in range(len(spec.tensors))]
-        places, end = [], 0
-        for tensor, shape in spec.layers * list(zip(spec.tensors, shapes)):
-            strides = [_arguments.dtype_size(tensor.dtype) * math.prod(shape[n:]) for n in range(5)]
-            places.append((tensor.dtype, shape, strides[1:], end))
-            end += -(-strides[0] // _ALIGNMENT) * _ALIGNMENT
-        memory = self.engine._native.memory(end, device, pinned_for)
-        return self._keep(id, spec, [memory._view(*place) for place in places])
+        offsets, nbytes = _native.Spec(instance("spec", spec, CacheSpec)).packed_offsets()
+        memory = self.engine._native.memory(nbytes, device, pinned_for)
+        layer = [(tensor.dtype, spec.shape(n)) for n, tensor in enumerate(spec.tensors)]
+        places = zip(spec.layers * layer, offsets)
+        return self._keep(id, spec, [dense_view(memory, *form, offset) for form, offset in places])
 
     def register(self, id: int, spec: CacheSpec, tensors: Iterable[Any]) -> Cache:
         """A cache in the caller's arrays or tensors, on the host or a device. Nothing is copied.

@@ -69,6 +69,10 @@ impl Spec {
         (tensor < count).then_some((heads.start, heads.end)).ok_or_else(unknown)
     }
 
+    fn packed_offsets(&self) -> Result<(Vec<u64>, u64)> {
+        Ok(self.spec.packed_offsets()?)
+    }
+
     fn sources(&self, ranks: u32) -> Result<Vec<u32>> {
         Ok(self.spec.sources(ranks)?)
     }

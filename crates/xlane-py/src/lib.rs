@@ -50,6 +50,7 @@ mod _native {
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         crate::owned::notice_forks();
         module.add("Exporter", crate::memory::exporter_type(module.py())?)?;
+        module.add("DTYPE_SIZES", crate::words::dtype_sizes(module.py())?)?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

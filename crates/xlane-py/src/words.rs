@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use fsm_comm::{Order, Role};
 use hixl_exec::{Access, CallerPath, DevicePath, Transport};
+use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyDict};
 use shmem_heap::Op;
 use xlane_core::{DType, Priority};
 
@@ -58,6 +60,11 @@ words! {
         "float8_e4m3fn": Self::F8E4M3, "float8_e5m2": Self::F8E5M2,
         "float16": Self::F16, "bfloat16": Self::BF16, "float32": Self::F32, "float64": Self::F64,
     }
+}
+
+/// The bytes in an element of each dtype, by its word.
+pub(crate) fn dtype_sizes(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
+    DType::WORDS.iter().map(|&(word, dtype)| (word, dtype.size())).into_py_dict(py)
 }
 
 /// The name of a variant with no fields, as Python would spell it.

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._errors import InvalidArgumentError, WrongTypeError
+from ._native import DTYPE_SIZES
 
 DEFAULT_TIMEOUT = 30.0
 
@@ -21,13 +22,6 @@ Shape = Union[int, Sequence[int]]
 Integers = Union[ArrayLike, Sequence[int], Sequence[Sequence[int]]]
 
 T = TypeVar("T")
-
-_DTYPE_SIZES = {
-    **dict.fromkeys(["uint8", "int8", "float8_e4m3fn", "float8_e5m2"], 1),
-    **dict.fromkeys(["uint16", "int16", "float16", "bfloat16"], 2),
-    **dict.fromkeys(["uint32", "int32", "float32"], 4),
-    **dict.fromkeys(["uint64", "int64", "float64"], 8),
-}
 
 
 def instance(name: str, value: object, kind: type[T]) -> T:
@@ -107,15 +101,15 @@ def blocks(values: Integers) -> bytes:
 def dtype_name(dtype: Any) -> str:
     """The name of a NumPy or torch dtype, or of one given by name."""
     name = str(dtype).removeprefix("torch.")
-    if name not in _DTYPE_SIZES and dtype is not None:
+    if name not in DTYPE_SIZES and dtype is not None:
         try:
             name = str(np.dtype(dtype))
         except TypeError:
             name = str(dtype)
-    if name not in _DTYPE_SIZES:
-        raise InvalidArgumentError(f"dtype {name} is not one of {', '.join(_DTYPE_SIZES)}")
+    if name not in DTYPE_SIZES:
+        raise InvalidArgumentError(f"dtype {name} is not one of {', '.join(DTYPE_SIZES)}")
     return name
 
 
 def dtype_size(name: str) -> int:
-    return _DTYPE_SIZES[name]
+    return DTYPE_SIZES[name]

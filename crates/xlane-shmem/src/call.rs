@@ -55,5 +55,8 @@ impl Call {
 
 #[cold]
 fn too_many(count: usize) -> Error {
-    invalid(format_args!("{} elements are negative, or more than memory can hold", count as isize))
+    invalid(match count as isize {
+        negative @ ..0 => format!("there cannot be {negative} elements"),
+        _ => format!("{count} elements are more than memory can hold"),
+    })
 }

@@ -88,7 +88,7 @@ fn misuse_ends_the_job_with_the_call_and_the_cause() {
         ("counts", "shmem_long_sum_reduce:", "rank 1"),
         ("early-return", "PE ", "rank 1"),
     ] {
-        ending(case).assert_failed(if case == "child" { 4 } else { 1 }, &[call, cause]);
+        ending(case).assert_failed(1, &[call, cause]);
     }
 }
 

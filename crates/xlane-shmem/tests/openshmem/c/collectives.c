@@ -144,7 +144,8 @@ static void teams(void) {
     shmem_team_destroy(reversed);
 }
 
-/* Only PE 0 runs out of teams, and all must hear of it. Active sets work on even then. */
+/* Only PE 0 runs out of teams, and all must hear of it. It then runs out of room to keep active
+ * sets, which must work on all the same. */
 static void too_many_teams(void) {
     static shmem_team_t made[1000];
     int count = 0;
@@ -153,7 +154,8 @@ static void too_many_teams(void) {
         CHECK(++count < 1000);
     }
     CHECK(count >= 128);
-    if (me < 2) shmem_barrier(0, 0, 2, psync);
+    for (int log_stride = 0; me == 0 && log_stride < 100; log_stride++) shmem_barrier(0, log_stride, 1, psync);
+    for (int i = 0; me < 2 && i < 300; i++) shmem_barrier(0, 0, 2, psync);
     while (count--) shmem_team_destroy(made[count]);
     CHECK(shmem_team_split_strided(world, 0, 1, 1, NULL, 0, made) == 0);
 }

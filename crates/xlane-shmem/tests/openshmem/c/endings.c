@@ -47,7 +47,7 @@ int main(int argc, char **argv) {
         ON("free") shmem_free(&local);
         ON("root") shmem_long_broadcast(team, word, word, 1, 7);
         ON("outsider") shmem_barrier(0, 0, 1, psync);
-        ON("child") fork() ? (wait(NULL), exit(4)) : shmem_quiet();
+        ON("child") fork() ? (wait(NULL), exit(1)) : shmem_quiet();
         ON("early-return") return 0;
         ON("failure") return 5;
         ON("global-exit") shmem_global_exit(7);
@@ -59,6 +59,7 @@ int main(int argc, char **argv) {
     }
     ON("killed-unwatched") busy_elsewhere();
     ON("global-exit") busy_elsewhere();
+    ON("global-success") if (me == 0) shmem_finalize();
     ON("lock") shmem_set_lock(&lock);
     shmem_barrier_all();
     return finish();

@@ -75,7 +75,37 @@ pub struct Atomic<'a, T: Word> {
     bell: &'a Bell,
 }
 
+/// Bytes on one rank, from [`Heap::atomics`]. Picking a word from them is quicker than finding it
+/// from its [`Slice`].
+#[derive(Clone, Copy)]
+pub struct Atomics<'a> {
+    view: ViewMut<'a>,
+    bell: &'a Bell,
+}
+
+impl<'a> Atomics<'a> {
+    /// The word at byte `offset`, if it is aligned and inside.
+    #[inline]
+    pub fn at<T: Word>(self, offset: usize) -> Option<Atomic<'a, T>> {
+        let (offset, size) = (offset as u64, size_of::<T>() as u64);
+        let room = self.view.view().len().checked_sub(offset)?;
+        Atomic::of((size <= room).then(|| self.view.slice(offset, size))?, self.bell)
+    }
+}
+
+impl fmt::Debug for Atomics<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Atomics").field(&self.view).finish()
+    }
+}
+
 impl Heap {
+    /// The `bytes` on `rank`, for atomic operations on any word of them. They must be on the host.
+    pub fn atomics<'a>(&'a self, bytes: Slice<'a, u8>, rank: Rank) -> Result<Atomics<'a>> {
+        let view = self.windows.view(bytes.extent, rank)?;
+        Ok(Atomics { view, bell: &self.instance.control.desk(rank).data_bell.0 })
+    }
+
     /// The single `element` on `rank`, for atomic operations. It must be on the host.
     #[inline]
     pub fn atomic<'a, T: Word>(
@@ -103,13 +133,18 @@ macro_rules! updates {
 impl<'a, T: Word> Atomic<'a, T> {
     #[inline]
     pub(crate) fn new(view: ViewMut<'a>, bell: &'a Bell) -> Result<Self> {
+        Self::of(view, bell).ok_or_else(|| not_one_word(view.view().len(), size_of::<T>()))
+    }
+
+    #[inline]
+    fn of(view: ViewMut<'a>, bell: &'a Bell) -> Option<Self> {
         let (cell, len) = (view.as_mut_ptr().cast::<T::Cell>(), view.view().len());
         if len != size_of::<T>() as u64 || !cell.is_aligned() {
-            return Err(not_one_word(len, size_of::<T>()));
+            return None;
         }
         // SAFETY: the view is writable for `'a`, and has the cell's size and alignment. Any bits
         // are a valid cell, and no other kind of reference to symmetric memory is ever made.
-        Ok(Self { cell: unsafe { &*cell }, bell })
+        Some(Self { cell: unsafe { &*cell }, bell })
     }
 
     /// The value.

@@ -164,6 +164,11 @@ impl Heap {
         self.windows.locate(address, bytes as u64).map(Slice::new)
     }
 
+    /// All of the host heap, allocated or not, if there is one. See [`locate`](Self::locate).
+    pub fn whole_host_heap(&self) -> Option<Slice<'_, u8>> {
+        self.windows.whole(Segment::HOST).map(Slice::new)
+    }
+
     /// All of the memory that was [adopted](Builder::adopt) in place `index`.
     pub fn adopted(&self, index: usize) -> Option<Slice<'_, u8>> {
         let segment = u8::try_from(index).ok()?.checked_add(Segment::FIRST_ADOPTED)?;

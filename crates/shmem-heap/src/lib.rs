@@ -43,7 +43,7 @@ mod waiting;
 mod windows;
 
 pub use allocation::Allocator;
-pub use atomic::{Atomic, Word};
+pub use atomic::{Atomic, Atomics, Word};
 pub use buffer::{Source, Target};
 pub use collective::{Collective, Op};
 pub use element::Element;

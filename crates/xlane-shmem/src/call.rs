@@ -33,7 +33,7 @@ impl Call {
 
     /// Does the routine's work. Most cannot return an error, so one ends the job.
     #[inline(always)]
-    pub(crate) fn run<T>(&self, work: impl FnOnce(&Pe) -> Result<T>) -> T {
+    pub(crate) fn run<'a, T>(&self, work: impl FnOnce(&'a Pe) -> Result<T>) -> T {
         match life::running().and_then(work) {
             Ok(value) => value,
             Err(error) => self.fail(error),

@@ -12,6 +12,7 @@ mod globals;
 mod life;
 mod pe;
 mod settings;
+mod shortcuts;
 mod teams;
 
 use shmem_heap::{Error, ErrorKind};

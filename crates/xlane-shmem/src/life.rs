@@ -17,6 +17,7 @@ use crate::globals::{self, Fork};
 use crate::invalid;
 use crate::pe::Pe;
 use crate::settings::Settings;
+use crate::shortcuts::Shortcuts;
 use crate::teams::Teams;
 
 /// A leaked box from `shmem_init` until `shmem_finalize`, and otherwise null.
@@ -28,10 +29,15 @@ static IS_CHILD_OF_A_PE: AtomicBool = AtomicBool::new(false);
 static WATCHER: Mutex<Option<Watcher>> = Mutex::new(None);
 
 #[inline(always)]
-pub(crate) fn running<'a>() -> Result<&'a Pe> {
+pub(crate) fn current<'a>() -> Option<&'a Pe> {
     // SAFETY: only `shmem_finalize` frees it, which the specification makes the last call of any
     // thread, and which first takes it from the watcher.
-    unsafe { RUNNING.load(Acquire).as_ref() }.ok_or_else(not_running)
+    unsafe { RUNNING.load(Acquire).as_ref() }
+}
+
+#[inline(always)]
+pub(crate) fn running<'a>() -> Result<&'a Pe> {
+    current().ok_or_else(not_running)
 }
 
 pub(crate) fn job() -> Result<&'static Job> {
@@ -126,7 +132,10 @@ fn start(job: &Job, settings: &Settings) -> Result<Pe> {
     }
     let mut heap = builder.adopt(own(ending::create_board()?)?).start()?;
     heap.set_timeout(settings.timeout.unwrap_or(Duration::MAX));
+    let shortcuts = Shortcuts::new(&heap, &globals)?;
     Ok(Pe {
+        // SAFETY: they point into the heap's mappings, which do not move with it, and outlive them.
+        shortcuts: unsafe { std::mem::transmute::<Shortcuts<'_>, Shortcuts<'static>>(shortcuts) },
         teams: Teams::new(heap.world())?,
         heap,
         globals: globals.into(),
@@ -147,6 +156,7 @@ pub(crate) fn finalize() -> Result<()> {
     watcher.stop_checking_ranks();
     // SAFETY: there is a watcher only while this holds the box, which nobody uses any more.
     let pe = unsafe { Box::from_raw(RUNNING.swap(ptr::null_mut(), AcqRel)) };
+    drop(pe.shortcuts);
     // The teams go last: a PE that is still in one of their calls must not find it closed.
     pe.heap.finalize().map(|()| watcher.stop())
 }

@@ -7,10 +7,13 @@ use parking_lot::Mutex;
 use shmem_heap::{Element, Error, Heap, Result, Slice, Symmetric};
 
 use crate::call::Call;
+use crate::shortcuts::Shortcuts;
 use crate::teams::{ActiveSets, Teams};
 use crate::{ending, invalid};
 
 pub(crate) struct Pe {
+    /// These borrow from the heap, and so go before it.
+    pub(crate) shortcuts: Shortcuts<'static>,
     pub(crate) heap: Heap,
     /// Where the program has the memory that the heap adopted first, in that order.
     pub(crate) globals: Box<[Range<usize>]>,

@@ -2,10 +2,10 @@
 
 use std::ffi::c_int;
 
-use shmem_heap::{Atomic, Result, Word};
+use shmem_heap::{Atomic, Word};
 
 use crate::call::Call;
-use crate::pe::Pe;
+use crate::shortcuts;
 use crate::teams::Context;
 
 /// `enum xl_atomic`.
@@ -42,8 +42,13 @@ impl Operation {
 }
 
 #[inline(always)]
-fn word<T: Word>(pe: &Pe, context: Context, at: *const u8, target: c_int) -> Result<Atomic<'_, T>> {
-    pe.heap.atomic(pe.symmetric(at.cast::<T>(), 1)?, pe.teams.rank(context, target)?)
+fn word<'a, T: Word>(call: &Call, context: Context, at: *const T, target: c_int) -> Atomic<'a, T> {
+    shortcuts::word(context, at.addr(), target).unwrap_or_else(|| find(call, context, at, target))
+}
+
+#[inline(never)]
+fn find<'a, T: Word>(call: &Call, context: Context, at: *const T, target: c_int) -> Atomic<'a, T> {
+    call.run(|pe| pe.heap.atomic(pe.symmetric(at, 1)?, pe.teams.rank(context, target)?))
 }
 
 #[unsafe(no_mangle)]
@@ -51,33 +56,30 @@ extern "C" fn xl_atomic(
     call: &Call,
     context: Context,
     operation: Operation,
-    at: *const u8,
+    at: *const u64,
     value: u64,
     target: c_int,
 ) -> u64 {
-    call.run(|pe| {
-        Ok(match call.width {
-            4 => operation.apply(word(pe, context, at, target)?, value as u32),
-            _ => operation.apply(word(pe, context, at, target)?, value),
-        })
-    })
+    match call.width {
+        4 => operation.apply(word(call, context, at.cast(), target), value as u32),
+        _ => operation.apply(word(call, context, at, target), value),
+    }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn xl_compare_swap(
     call: &Call,
     context: Context,
-    at: *const u8,
+    at: *const u64,
     expected: u64,
     value: u64,
     target: c_int,
 ) -> u64 {
-    call.run(|pe| {
-        Ok(match call.width {
-            4 => word(pe, context, at, target)?.compare_swap(expected as u32, value as u32).into(),
-            _ => word(pe, context, at, target)?.compare_swap(expected, value),
-        })
-    })
+    if call.width == 4 {
+        let word = word(call, context, at.cast(), target);
+        return word.compare_swap(expected as u32, value as u32).into();
+    }
+    word(call, context, at, target).compare_swap(expected, value)
 }
 
 #[unsafe(no_mangle)]

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use shmem_heap::{Collective, DType, Op, Result, Source, Strides, Target, Team};
 
 use super::local_source;
-use super::rma::{Strided, by_width};
+use super::strided::{Strided, by_width};
 use crate::call::{Call, Class};
 use crate::pe::Pe;
 use crate::teams::{ActiveSet, TeamHandle, member};

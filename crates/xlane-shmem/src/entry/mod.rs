@@ -9,6 +9,7 @@ mod atomics;
 mod collectives;
 mod memory;
 mod rma;
+mod strided;
 mod teams;
 mod waits;
 

@@ -1,5 +1,6 @@
 //! How a rank waits: it spins, then offers its core, then sleeps and looks again.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,8 +18,9 @@ const AWAKE: Duration = Duration::from_micros(100);
 const AWAKE_IN_A_CROWD: Duration = Duration::from_millis(1);
 /// A core that stays away this long went to a thread that does not hand it back.
 const COSTLY_YIELD: Duration = Duration::from_millis(1);
-/// For this many waits after that, a rank sleeps instead, since a sleeper is woken at once.
-const WAITS_WITHOUT_YIELDING: u32 = 32;
+/// For so many waits after that a rank sleeps instead, since a sleeper is woken at once: the fewest
+/// after a stray delay, and more each time while the core stays busy.
+const WAITS_WITHOUT_YIELDING: RangeInclusive<u32> = 16..=4096;
 /// A plain store rings no bell, so naps end by themselves, and grow from the first to the last.
 const FIRST_NAP: Duration = Duration::from_micros(50);
 const LAST_NAP: Duration = Duration::from_millis(16);
@@ -43,12 +45,15 @@ pub(crate) struct Patience {
     /// Ranks outnumber cores, so spinning only delays the rank that is waited for.
     crowded: bool,
     waits_without_yielding: AtomicU32,
+    /// What that was last set to, less what has been forgiven since.
+    penalty: AtomicU32,
     interrupt: Option<Interrupt>,
 }
 
 impl Patience {
     pub(crate) fn new(crowded: bool, interrupt: Option<Interrupt>) -> Self {
-        Self { crowded, waits_without_yielding: AtomicU32::new(0), interrupt }
+        let (waits_without_yielding, penalty) = Default::default();
+        Self { crowded, waits_without_yielding, penalty, interrupt }
     }
 
     #[inline]
@@ -109,6 +114,10 @@ impl Patience {
             (true, true) => AWAKE_IN_A_CROWD,
             (false, _) => AWAKE,
         };
+        let penalty = self.penalty.load(Relaxed);
+        if may_yield {
+            self.penalty.store(penalty - penalty.div_ceil(32), Relaxed);
+        }
         let start = Instant::now();
         let mut before = start;
         loop {
@@ -125,7 +134,9 @@ impl Patience {
             }
             let now = Instant::now();
             if may_yield && now - before > COSTLY_YIELD {
-                countdown.store(WAITS_WITHOUT_YIELDING, Relaxed);
+                let (fewest, most) = WAITS_WITHOUT_YIELDING.into_inner();
+                self.penalty.store((penalty * 8).clamp(fewest, most), Relaxed);
+                countdown.store(self.penalty.load(Relaxed), Relaxed);
             }
             before = now;
         }

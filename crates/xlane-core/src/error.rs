@@ -119,6 +119,14 @@ impl Error {
         Self { driver_code: NonZeroI32::new(code), ..self }
     }
 
+    /// The error as one that a command ended with. To whoever [waits](crate::Stream::wait),
+    /// `Timeout` and `Stuck` would mean that it has not ended, so those become `Device`.
+    #[must_use]
+    pub fn as_ending(&self) -> Self {
+        let is_open = matches!(self.kind, ErrorKind::Timeout | ErrorKind::Stuck);
+        Self { kind: if is_open { ErrorKind::Device } else { self.kind }, ..self.clone() }
+    }
+
     /// The same error, with `context` in front of its message.
     #[cold]
     #[must_use]

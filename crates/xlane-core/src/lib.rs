@@ -20,4 +20,4 @@ pub use dtype::DType;
 pub use error::{Error, ErrorKind, Refused, Result};
 pub use range::{CopyRange, OutOfBounds, RangeSet, span};
 pub use rank::Rank;
-pub use stream::{Event, Priority, Sequence, Stream, YieldPoint};
+pub use stream::{Event, Level, Priority, Sequence, Stream, YieldPoint};

@@ -20,6 +20,17 @@ pub enum Priority {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Sequence(pub u64);
 
+/// How far into its work a stream can be preempted. Each level includes those below it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Level {
+    /// It can be given nothing more. What it has, it runs.
+    One = 1,
+    /// Commands that have not started can be [recalled](Stream::recall).
+    Two = 2,
+    /// The running command can be [parked](Stream::park), or else restarted.
+    Three = 3,
+}
+
 /// An in-order queue of commands: the only way to run work on a device.
 ///
 /// The first failure, or an abort, ends the stream: later commands are dropped unrun, and waiting
@@ -46,6 +57,25 @@ pub trait Stream: Send + Sync + fmt::Debug {
     /// If it has not by `deadline`, the error is [`Stuck`](crate::ErrorKind::Stuck).
     fn abort(&self, deadline: Deadline) -> Result<()>;
 
+    /// How far the stream can be preempted.
+    fn level(&self) -> Level {
+        Level::One
+    }
+
+    /// Takes back, in order, the commands from `first` on that have not started. Their sequence
+    /// numbers go to the next commands submitted, so only a stream's sole user should call this.
+    ///
+    /// With `may_restart`, a stream that cannot park may also stop the running command and hand it
+    /// back, to be run again from its start.
+    fn recall(&self, _first: Sequence, _may_restart: bool) -> Vec<Command> {
+        Vec::new()
+    }
+
+    /// Whether the running command is only [waiting](YieldPoint::rest), and leaves the device free.
+    fn is_resting(&self) -> bool {
+        false
+    }
+
     /// Starts no more commands, and holds the running one at its next [`YieldPoint`], until
     /// [`unpark`](Self::unpark), an abort, or the stream's drop. Nothing is lost or run twice.
     ///
@@ -65,6 +95,12 @@ pub trait YieldPoint: Sync {
     /// Waits while the stream is [parked](Stream::park). It fails if the work must stop, as after
     /// an abort, and the work should then return that error. Otherwise it costs a few nanoseconds.
     fn pass(&self) -> Result<()>;
+
+    /// Gives the device up until the next [`pass`](Self::pass), for work that is about to wait for
+    /// something else, such as its peers. It fails as `pass` does.
+    fn rest(&self) -> Result<()> {
+        self.pass()
+    }
 }
 
 /// A point in a stream, which other streams and the host can wait for.
@@ -81,4 +117,8 @@ pub trait Event: Any + Send + Sync + fmt::Debug {
     /// Waits until the event is complete. After a [`Timeout`](crate::ErrorKind::Timeout) it may
     /// still become so.
     fn wait(&self, deadline: Deadline) -> Result<()>;
+
+    /// Fails the event with `error`, unless a stream has its record. This is for whoever drops a
+    /// record that was never run, so that nobody waits for it in vain.
+    fn abandon(&self, error: Error);
 }

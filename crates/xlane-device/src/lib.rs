@@ -34,5 +34,5 @@ pub use accelerator::Accelerator;
 pub use backends::{BackendSurvey, DeviceInfo, open, survey};
 pub use xlane_core::{
     Capabilities, Command, CopyRange, Deadline, Device, DeviceId, Error, ErrorKind, Event,
-    Importer, Memory, MemoryKind, Priority, Refused, Result, Sequence, Stream, YieldPoint,
+    Importer, Level, Memory, MemoryKind, Priority, Refused, Result, Sequence, Stream, YieldPoint,
 };

@@ -144,7 +144,9 @@ pub(super) fn exchange<'a>(
             }
         });
     }
-    let per_round = if whole.iter().all(Option::is_some) { cut.stride } else { slot };
+    let is_staged = whole.iter().any(Option::is_none);
+    // A stream's call goes in rounds even if nothing is staged, so as to give way between them.
+    let per_round = if is_staged || turn.is_yielding() { slot } else { cut.stride };
     let mut start = 0;
     loop {
         let range = start..start + per_round;
@@ -153,6 +155,10 @@ pub(super) fn exchange<'a>(
         outcome.map_err(|error| turn.give_up(error))?;
         if start >= cut.stride {
             break;
+        }
+        if !is_staged {
+            turn.give_way()?;
+            continue;
         }
         if via == Via::Staged {
             cut.stage(offer.src, start, turn.next_stage());

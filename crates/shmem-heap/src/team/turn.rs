@@ -145,7 +145,6 @@ impl<'a> Turn<'a> {
 
     #[inline]
     fn meet(&mut self, Signature(mut header): Signature, note: u16) -> Result<()> {
-        self.give_way().map_err(|error| self.give_up(error))?;
         self.progress.steps += 1;
         let post = self.post(self.me(), self.progress.steps);
         header[0] |= u64::from(note) << Signature::BITS;
@@ -158,15 +157,21 @@ impl<'a> Turn<'a> {
             // Sleepers wait for the last to arrive, which gets here at once.
             Ok(()) => {
                 ring(self.instance, &self.team.claim.members);
-                Ok(())
+                // The wait may have given the device up.
+                self.give_way()
             }
             Err(error) => Err(self.give_up(error)),
         }
     }
 
     #[inline]
-    fn give_way(&self) -> Result<()> {
-        self.yield_point.map_or(Ok(()), YieldPoint::pass)
+    pub(crate) fn is_yielding(&self) -> bool {
+        self.yield_point.is_some()
+    }
+
+    #[inline]
+    pub(crate) fn give_way(&mut self) -> Result<()> {
+        self.yield_point.map_or(Ok(()), YieldPoint::pass).map_err(|error| self.give_up(error))
     }
 
     #[inline]
@@ -259,7 +264,7 @@ impl Awaited for Arrivals<'_, '_> {
 
     fn check(&mut self) -> Result<()> {
         let turn = self.turn;
-        turn.give_way()?;
+        turn.yield_point.map_or(Ok(()), YieldPoint::rest)?;
         let is_out = |member| {
             turn.instance.fate(turn.rank_of(member)).is_some()
                 || turn.standing(member) != Some(Standing::Open)

@@ -104,7 +104,7 @@ pub(super) fn now(
 ) -> Result<()> {
     let command = Command::copy(src.clone(), dst.clone(), ranges.to_vec())?;
     match route(device, &**src, &**dst)? {
-        None => touch_memory(&command),
+        None => touch_memory(&command, || Ok(())),
         // Only an asynchronous copy is sure to reach another device's memory.
         Some(Route::Across) => {
             let (stream, deadline) =

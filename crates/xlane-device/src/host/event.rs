@@ -38,6 +38,11 @@ impl HostEvent {
         Ok(())
     }
 
+    /// Undoes a claim, for a record that has been recalled.
+    pub(super) fn unclaim(&self) {
+        *self.stage.lock() = Stage::New;
+    }
+
     pub(super) fn wait_until_claimed(&self, deadline: Deadline) -> Result<()> {
         let mut stage = self.stage.lock();
         self.changed.wait_while_until(&mut stage, |it| *it == Stage::New, deadline.instant());
@@ -74,6 +79,14 @@ impl Event for HostEvent {
         match &*stage {
             Stage::Settled(result) => result.clone(),
             _ => Err(Error::new(ErrorKind::Timeout, "the event is still pending")),
+        }
+    }
+
+    fn abandon(&self, error: Error) {
+        let mut stage = self.stage.lock();
+        if *stage == Stage::New {
+            *stage = Stage::Settled(Err(error));
+            self.changed.notify_all();
         }
     }
 }

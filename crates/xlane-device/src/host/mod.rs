@@ -20,6 +20,7 @@ mod memory;
 mod progress;
 mod reservation;
 mod stream;
+mod unit;
 #[expect(unsafe_code)]
 mod view;
 mod work;
@@ -33,6 +34,7 @@ pub use launch::Block;
 pub use memory::HostMemory;
 pub(crate) use memory::check_available;
 pub use reservation::Reservation;
+pub use unit::Unit;
 pub use view::{View, ViewMut};
 pub(crate) use work::{run_foreign, touch_memory};
 use xlane_core::{
@@ -83,7 +85,7 @@ impl Device for Host {
     }
 
     fn create_stream(&self, _: Priority) -> Result<Arc<dyn Stream>> {
-        Ok(Arc::new(stream::HostStream::start()?))
+        Ok(Arc::new(stream::HostStream::start(None)?))
     }
 
     fn create_event(&self) -> Result<Arc<dyn Event>> {
@@ -96,7 +98,7 @@ impl Device for Host {
         dst: &Arc<dyn Memory>,
         ranges: &[CopyRange],
     ) -> Result<()> {
-        touch_memory(&Command::copy(src.clone(), dst.clone(), ranges.to_vec())?)
+        touch_memory(&Command::copy(src.clone(), dst.clone(), ranges.to_vec())?, || Ok(()))
     }
 
     fn importer(&self) -> Result<Importer> {

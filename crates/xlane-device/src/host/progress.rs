@@ -1,4 +1,4 @@
-//! A counter that only rises, and that threads wait for.
+//! A counter that threads wait for.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
@@ -33,7 +33,7 @@ impl Progress {
         self.count.load(Ordering::SeqCst)
     }
 
-    pub(super) fn raise_to(&self, count: u64) {
+    pub(super) fn set(&self, count: u64) {
         self.count.store(count, Ordering::SeqCst);
         if self.awaited.load(Ordering::SeqCst) <= count {
             let _sleepers = self.sleepers.lock();

@@ -3,6 +3,7 @@
 //! The thread takes all the waiting commands at once, and reports through counters, so it and a
 //! busy submitter seldom meet at the lock.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -11,7 +12,7 @@ use std::{fmt, mem, thread};
 use crossbeam::utils::CachePadded;
 use parking_lot::{Mutex, MutexGuard};
 use xlane_core::{
-    Command, Deadline, DeviceId, Error, ErrorKind, Event, Refused, Result, Sequence, Stream,
+    Command, Deadline, DeviceId, Error, ErrorKind, Event, Level, Refused, Result, Sequence, Stream,
     YieldPoint, limits,
 };
 
@@ -20,6 +21,7 @@ use super::crew::Crew;
 use super::event::HostEvent;
 use super::launch::HostLaunch;
 use super::progress::Progress;
+use super::unit::Turn;
 use super::work::unsupported;
 use super::{HostMemory, run_foreign, touch_memory};
 
@@ -31,7 +33,11 @@ pub(super) struct HostStream(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     queue: CachePadded<Mutex<Queue>>,
-    /// Raised with `queue` locked: by one for each command, and by one more for the stream's drop.
+    /// What the thread has taken from `queue` and not yet started. Only a recall competes for it,
+    /// and locks it first, as the thread does.
+    taken: Mutex<VecDeque<Waiting>>,
+    /// Changed with `queue` locked: raised by one for each command, and by one more for the stream's
+    /// drop, and lowered by a recall.
     submitted: CachePadded<Progress>,
     /// The commands that have ended, whether they ran or not.
     finished: CachePadded<Progress>,
@@ -42,14 +48,21 @@ struct Shared {
 
 #[derive(Default)]
 struct Queue {
-    waiting: Vec<Command>,
+    waiting: VecDeque<Waiting>,
+    is_closed: bool,
     /// A value of `finished`, which a submitter reads again only when the stream seems full.
     known_finished: u64,
 }
 
+struct Waiting {
+    command: Command,
+    /// Its place in the order of the stream's unit.
+    ticket: u64,
+}
+
 impl HostStream {
-    pub(super) fn start() -> Result<Self> {
-        let shared = Arc::new(Shared::default());
+    pub(super) fn start(turn: Option<Turn>) -> Result<Self> {
+        let shared = Arc::new(Shared { brake: Arc::new(Brake::new(turn)), ..Shared::default() });
         let theirs = shared.clone();
         let thread = thread::Builder::new().name("xlane-stream".into());
         thread.spawn(move || theirs.serve()).map_err(|e| Error::io("cannot start a stream", e))?;
@@ -89,42 +102,57 @@ impl HostStream {
 
 impl Shared {
     fn serve(&self) {
-        let (mut batch, mut crew) = (Vec::new(), Crew::new(self.brake.clone()));
-        let never = Deadline::after(Duration::MAX);
+        let (mut crew, never) = (Crew::new(self.brake.clone()), Deadline::after(Duration::MAX));
         loop {
             self.submitted.wait_for(self.finished.get() + 1, never);
-            mem::swap(&mut batch, &mut self.queue.lock().waiting);
-            if batch.is_empty() {
+            self.brake.moving(|| while self.run_next(&mut crew) {});
+            let queue = self.queue.lock();
+            if queue.is_closed && queue.waiting.is_empty() {
                 return;
             }
-            self.brake.moving(|| self.run_all(&mut batch, &mut crew));
         }
     }
 
-    fn run_all(&self, batch: &mut Vec<Command>, crew: &mut Crew) {
-        for (number, command) in (self.finished.get() + 1..).zip(batch.drain(..)) {
-            if let Err(error) = self.run(command, crew)
-                && self.first_failed.load(Ordering::Relaxed) == 0
-            {
-                self.brake.end(error);
-                self.first_failed.store(number, Ordering::Relaxed);
-            }
-            self.finished.raise_to(number);
+    /// The commands that come next, of which there are none only if none is waiting.
+    fn upcoming(&self) -> MutexGuard<'_, VecDeque<Waiting>> {
+        let mut taken = self.taken.lock();
+        if taken.is_empty() {
+            mem::swap(&mut *taken, &mut self.queue.lock().waiting);
         }
+        taken
     }
 
-    /// Runs `command`, unless the stream has ended.
-    fn run(&self, command: Command, crew: &mut Crew) -> Result<()> {
+    /// Says whether there was a command to run.
+    fn run_next(&self, crew: &mut Crew) -> bool {
+        // A command stays where a recall finds it until nothing holds it back.
+        self.brake.await_turn(|| self.upcoming().front().map(|next| next.ticket));
+        let passed = self.brake.pass();
+        let Some(Waiting { command, .. }) = self.upcoming().pop_front() else { return false };
+        let number = self.finished.get() + 1;
+        if let Err(error) = self.run(command, passed, crew)
+            && self.first_failed.load(Ordering::Relaxed) == 0
+        {
+            self.brake.end(error);
+            self.first_failed.store(number, Ordering::Relaxed);
+        }
+        self.finished.set(number);
+        true
+    }
+
+    /// Runs `command`, if the stream `passed` its brake.
+    fn run(&self, command: Command, passed: Result<()>, crew: &mut Crew) -> Result<()> {
         let brake = &*self.brake;
-        match (command, brake.pass()) {
+        match (command, passed) {
             (Command::Record { event, .. }, outcome) => HostEvent::of(&*event)?.settle(outcome),
             (_, Err(error)) => Err(error),
             (Command::WaitFor { event, .. }, _) => brake.resting(|| self.wait_for(&*event)),
             (Command::HostFunction { function, .. }, _) => {
-                run_foreign("a host function", || function(brake))
+                let outcome = run_foreign("a host function", || function(brake));
+                brake.rise();
+                outcome
             }
             (Command::Launch { launch, .. }, _) => HostLaunch::run(launch, brake, crew),
-            (other, _) => touch_memory(&other),
+            (other, _) => touch_memory(&other, || brake.pass()),
         }
     }
 
@@ -161,9 +189,9 @@ impl Stream for HostStream {
     fn submit(&self, command: Command, deadline: Deadline) -> Result<Sequence, Refused<Command>> {
         match self.admit(&command, deadline) {
             Ok(mut queue) => {
-                queue.waiting.push(command);
+                queue.waiting.push_back(Waiting { command, ticket: self.0.brake.draw_ticket() });
                 let number = self.0.submitted.get() + 1;
-                self.0.submitted.raise_to(number);
+                self.0.submitted.set(number);
                 Ok(Sequence(number))
             }
             Err(error) => Err(Refused::new(error, command)),
@@ -203,6 +231,33 @@ impl Stream for HostStream {
         Err(Error::new(ErrorKind::Stuck, "a command is still running after the abort"))
     }
 
+    fn level(&self) -> Level {
+        Level::Three
+    }
+
+    fn recall(&self, Sequence(first): Sequence, _: bool) -> Vec<Command> {
+        let (mut taken, mut queue) = (self.0.taken.lock(), self.0.queue.lock());
+        if self.0.brake.check().is_err() {
+            return Vec::new();
+        }
+        taken.append(&mut queue.waiting);
+        let submitted = self.0.submitted.get();
+        let count = (submitted + 1).saturating_sub(first).min(taken.len() as u64);
+        let kept = taken.len() - count as usize;
+        let recalled = Vec::from_iter(taken.drain(kept..).map(|waiting| waiting.command));
+        self.0.submitted.set(submitted - count);
+        for command in &recalled {
+            if let Command::Record { event, .. } = command {
+                HostEvent::of(&**event).into_iter().for_each(HostEvent::unclaim);
+            }
+        }
+        recalled
+    }
+
+    fn is_resting(&self) -> bool {
+        self.0.brake.is_resting()
+    }
+
     fn park(&self, deadline: Deadline) -> Result<()> {
         self.0.brake.park(deadline)
     }
@@ -215,7 +270,8 @@ impl Stream for HostStream {
 impl Drop for HostStream {
     fn drop(&mut self) {
         self.unpark();
-        self.0.submitted.raise_to(self.0.submitted.get() + 1);
+        self.0.queue.lock().is_closed = true;
+        self.0.submitted.set(self.0.submitted.get() + 1);
     }
 }
 

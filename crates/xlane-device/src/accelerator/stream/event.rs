@@ -113,6 +113,14 @@ impl Event for DeviceEvent {
             _ => self.outcome().map(drop),
         }
     }
+
+    fn abandon(&self, error: Error) {
+        let mut stage = self.stage.lock();
+        if matches!(*stage, Stage::New) {
+            *stage = Stage::Settled(Err(error));
+            self.changed.notify_all();
+        }
+    }
 }
 
 impl fmt::Debug for DeviceEvent {

@@ -113,7 +113,7 @@ impl Job {
             Command::HostFunction { function, .. } => {
                 (run_foreign("a host function", || function(self)), None)
             }
-            other => (touch_memory(&other), Some(other)),
+            other => (touch_memory(&other, || Ok(())), Some(other)),
         };
         let failure = outcome.clone().err().and_then(|error| Some((error, self.stream.upgrade()?)));
         *self.stage.lock() = Stage::Ran { outcome, _kept };

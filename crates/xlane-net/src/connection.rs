@@ -1,6 +1,7 @@
 use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::time::Duration;
 
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
@@ -13,7 +14,7 @@ use xlane_core::limits::Limit;
 use xlane_core::{Deadline, Error, ErrorKind, Result};
 
 use crate::handshake::Handshake;
-use crate::socket::{read_exact, write_all};
+use crate::socket::{read_exact, wait_readable, write_all};
 use crate::{Address, Secret};
 
 const FRAME_BYTES: Limit = Limit::new(1 << 20, "bytes in a frame");
@@ -52,12 +53,27 @@ impl Connection {
     /// The error is [`Unreachable`](ErrorKind::Unreachable) if there is none in this network
     /// namespace.
     pub fn dial_local(name: &str, secret: &Secret, deadline: Deadline) -> Result<Self> {
+        Self::dial_unix(SocketAddrUnix::new_abstract_name(name.as_bytes()), secret, deadline)
+    }
+
+    /// Connects to the listener [at `path`](crate::Listener::at_path). The error is
+    /// [`Unreachable`](ErrorKind::Unreachable) if there is none.
+    pub fn dial_path(path: &Path, secret: &Secret, deadline: Deadline) -> Result<Self> {
+        Self::dial_unix(SocketAddrUnix::new(path), secret, deadline)
+    }
+
+    fn dial_unix(
+        address: rustix::io::Result<SocketAddrUnix>,
+        secret: &Secret,
+        deadline: Deadline,
+    ) -> Result<Self> {
+        let address = address.map_err(|cause| Error::io("no socket can have that name", cause))?;
         let connect = || {
             let (family, flags) = (AddressFamily::UNIX, SocketFlags::CLOEXEC);
             let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None)?;
             let timeout = deadline.remaining().max(SHORTEST_WAIT);
             sockopt::set_socket_timeout(&socket, Timeout::Send, Some(timeout))?;
-            rustix::net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
+            rustix::net::connect(&socket, &address)?;
             Ok(socket)
         };
         let socket = rustix::io::retry_on_intr(connect).map_err(|e| unreachable(e.into()))?;
@@ -100,6 +116,31 @@ impl Connection {
             == Ok(1)
     }
 
+    /// A second handle, so that one thread can send while another receives.
+    pub fn try_clone(&self) -> Result<Self> {
+        let socket = self.socket.try_clone().map_err(|e| Error::io("cannot share a socket", e))?;
+        Ok(Self { socket, local: self.local })
+    }
+
+    /// Ends the connection for every handle to it, and wakes whoever waits on one.
+    pub fn hang_up(&self) {
+        let _ = rustix::net::shutdown(&self.socket, rustix::net::Shutdown::Both);
+    }
+
+    /// Whether a frame has begun to arrive, or the connection has ended, by `deadline`.
+    pub fn wait_readable(&self, deadline: Deadline) -> bool {
+        wait_readable(self.socket.as_fd(), deadline)
+    }
+
+    /// Checks that the other end, which does the same, has version `ours` of `format`.
+    pub fn agree_on_version(&mut self, format: &str, ours: u64, deadline: Deadline) -> Result<()> {
+        self.send(&ours, deadline)?;
+        match self.receive(deadline)? {
+            theirs if theirs == ours => Ok(()),
+            theirs => Err(Error::version_mismatch(format, ours, theirs)),
+        }
+    }
+
     /// Sends `value` as one frame of at most 1 MiB.
     pub fn send(&mut self, value: &impl Serialize, deadline: Deadline) -> Result<()> {
         let mut frame = postcard::to_extend(value, vec![0; 4]).map_err(|cause| {
@@ -132,7 +173,7 @@ fn unreachable(cause: io::Error) -> Error {
             Error::new(ErrorKind::Timeout, "no answer by the deadline; check the host and firewall")
         }
         ConnectionRefused | ConnectionReset | HostUnreachable | NetworkUnreachable
-        | AddrNotAvailable => Error::new(
+        | AddrNotAvailable | NotFound => Error::new(
             ErrorKind::Unreachable,
             format_args!("{cause}; check that the peer is running and listens there"),
         ),

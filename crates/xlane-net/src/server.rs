@@ -1,8 +1,11 @@
 use std::collections::VecDeque;
+use std::fs::{self, Permissions};
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{self, UnixListener};
+use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -11,7 +14,9 @@ use std::{fmt, io};
 use parking_lot::{Condvar, Mutex};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
-use rustix::net::{Shutdown, SocketFlags, accept_with, shutdown};
+use rustix::net::{
+    AddressFamily, Shutdown, SocketAddrUnix, SocketFlags, SocketType, accept_with, shutdown,
+};
 use xlane_core::{Deadline, Error, Result, limits};
 
 use crate::handshake::Handshake;
@@ -50,6 +55,20 @@ impl Listener {
             Self::new(UnixListener::bind_addr(&address)?.into(), None)
         };
         listen().map_err(|cause| Error::io(format_args!("cannot listen on @{name}"), cause))
+    }
+
+    /// Listens on a Unix socket at `path`, which must not exist, for this user alone. The caller
+    /// removes the file.
+    pub fn at_path(path: &Path) -> Result<Self> {
+        let listen = || {
+            let (family, flags) = (AddressFamily::UNIX, SocketFlags::CLOEXEC);
+            let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None)?;
+            rustix::net::bind(&socket, &SocketAddrUnix::new(path)?)?;
+            // Nobody can connect before it listens.
+            fs::set_permissions(path, Permissions::from_mode(0o600))?;
+            Self::new(socket, None)
+        };
+        listen().map_err(|e| Error::io(format_args!("cannot listen on {}", path.display()), e))
     }
 
     fn new(socket: OwnedFd, bound: Option<SocketAddr>) -> io::Result<Self> {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use xlane_core::{Deadline, Error, ErrorKind, Rank, Result};
 
-use super::wire::{Hello, Reply, Request, VERSION};
+use super::wire::{FORMAT, Hello, Reply, Request, VERSION};
 use super::{PART_BYTES, gone};
 use crate::{Connection, Listener, Secret, Server, descriptors};
 
@@ -93,8 +93,7 @@ impl Drop for Hub {
 
 impl Door {
     fn greet(&self, mut caller: Connection, meeting: u128) -> Result<()> {
-        caller.send(&VERSION, soon())?;
-        super::expect_version(&mut caller, soon())?;
+        caller.agree_on_version(FORMAT, VERSION, soon())?;
         let hello: Hello = caller.receive(soon())?;
         if hello.meeting != meeting {
             return caller.send(&Reply::NotNow, soon());

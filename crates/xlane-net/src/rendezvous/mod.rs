@@ -29,11 +29,10 @@ pub use id::UniqueId;
 pub use job::Job;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use wire::{Hello, Reply, Request, VERSION};
+use wire::{FORMAT, Hello, Reply, Request, VERSION};
 use xlane_core::limits::Limit;
 use xlane_core::{Deadline, Error, ErrorKind, Rank, Result};
 
-use crate::socket::wait_readable;
 use crate::{Connection, Listener, Secret, descriptors};
 
 /// Two of these fit in a frame.
@@ -186,8 +185,7 @@ fn call_on_hub(
 ) -> Result<Connection> {
     let greet = || {
         let mut connection = dial()?;
-        connection.send(&VERSION, deadline)?;
-        expect_version(&mut connection, deadline)?;
+        connection.agree_on_version(FORMAT, VERSION, deadline)?;
         connection.send(hello, deadline).map(|()| connection)
     };
     let joined = retry(deadline, ErrorKind::Unreachable, || {
@@ -212,7 +210,7 @@ fn ask(sent: Result<()>) -> Result<()> {
 }
 
 fn hear(connection: &mut Connection, deadline: Deadline) -> Result<Reply> {
-    if !wait_readable(connection.as_fd(), deadline) {
+    if !connection.wait_readable(deadline) {
         ask(connection.send(&Request::GiveUp, with_grace(deadline)))?;
     }
     match connection.receive(with_grace(deadline)).map_err(blame_hub)? {
@@ -223,13 +221,6 @@ fn hear(connection: &mut Connection, deadline: Deadline) -> Result<Reply> {
 
 fn with_grace(deadline: Deadline) -> Deadline {
     deadline.max(Deadline::after(GRACE))
-}
-
-fn expect_version(connection: &mut Connection, deadline: Deadline) -> Result<()> {
-    match connection.receive(deadline)? {
-        VERSION => Ok(()),
-        theirs => Err(Error::version_mismatch("the rendezvous", VERSION, theirs)),
-    }
 }
 
 /// Repeats `attempt` while it fails with `transient`.

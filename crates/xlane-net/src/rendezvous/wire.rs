@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use xlane_core::{Error, Rank};
 
+pub(super) const FORMAT: &str = "the rendezvous";
 /// Sent alone, ahead of [`Hello`], so that any release can read it.
 pub(super) const VERSION: u64 = 1;
 

@@ -18,6 +18,7 @@ mod pair;
 mod paths;
 mod pull;
 mod run;
+mod sched;
 mod serve;
 mod stats;
 mod storage;
@@ -49,6 +50,8 @@ enum Command {
     Run(run::Run),
     #[command(subcommand)]
     Kernels(kernels::Kernels),
+    #[command(subcommand)]
+    Sched(sched::Sched),
     Doctor(doctor::Doctor),
     #[command(subcommand, hide = true, name = child::SUBCOMMAND)]
     Child(ChildRole),
@@ -75,6 +78,7 @@ impl Command {
             Self::Bench(bench) => bench.run(),
             Self::Run(run) => run.run(),
             Self::Kernels(kernels) => kernels.run(),
+            Self::Sched(sched) => sched.run(),
             Self::Doctor(doctor) => doctor.run(),
             Self::Child(ChildRole::Prefill) => child::play::<demo::Prefill>(),
             Self::Child(ChildRole::Side) => child::play::<pair::Side>(),

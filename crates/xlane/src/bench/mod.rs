@@ -3,6 +3,7 @@
 mod collective;
 mod job;
 mod kv;
+mod preempt;
 mod shmem;
 mod transfer;
 
@@ -21,6 +22,7 @@ const PEER: &str = "xlane";
 pub(crate) enum Bench {
     Kv(kv::Kv),
     Transfer(transfer::Transfer),
+    Preempt(preempt::Preempt),
     Shmem(shmem::Shmem),
     /// Time AllGather over the symmetric heap, with the flags and columns of nccl-tests
     Allgather(collective::Flags),
@@ -33,6 +35,7 @@ impl Bench {
         let verified = match self {
             Self::Kv(kv) => kv.run()?,
             Self::Transfer(transfer) => transfer.run()?,
+            Self::Preempt(preempt) => preempt.run()?,
             Self::Shmem(shmem) => shmem.run()?,
             Self::Allgather(flags) => collective::Kind::AllGather.run(&flags)?,
             Self::Allreduce(flags) => collective::Kind::AllReduce.run(&flags)?,

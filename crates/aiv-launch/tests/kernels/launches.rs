@@ -67,6 +67,26 @@ fn each_registry_has_its_own_copy_which_its_kernels_keep() {
 }
 
 #[test]
+fn an_object_is_unloaded_with_its_registry() {
+    let (registry, words) = (Registry::new(), words());
+    run(launch_on(&load(&registry, &HOST, "calls").unwrap(), &LaunchConfig::new(1), &words))
+        .unwrap();
+    // The line names the file, so another test's object at the same address is told apart.
+    let mapping = || {
+        let holds_the_object = |line: &&str| {
+            let mut bounds = line.split(['-', ' ']).map(|it| u64::from_str_radix(it, 16).ok());
+            (bounds.next().flatten()..bounds.next().flatten()).contains(&words.load(8))
+        };
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        maps.lines().find(holds_the_object).map(str::to_owned)
+    };
+    let loaded = mapping();
+    assert!(loaded.as_ref().is_some_and(|line| line.contains("xlane-kernels")), "{loaded:?}");
+    drop(registry);
+    assert_ne!(mapping(), loaded);
+}
+
+#[test]
 fn a_load_that_fails_leaves_nothing() {
     let mut bytes = HOST.bytes().to_vec();
     let needed = bytes.windows(9).position(|name| name == b"libc.so.6").unwrap();

@@ -6,10 +6,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use aiv_launch::export_kernel;
 use aiv_launch::host::{Block, Stop};
 
-/// Sets the word to how often this copy of the object has been called.
-unsafe fn calls(_: &Block, word: *const AtomicU64) -> Result<(), Stop> {
+/// Sets the words to how often this copy of the object has been called, and to where it is.
+unsafe fn calls(_: &Block, words: *const [AtomicU64; 2]) -> Result<(), Stop> {
     static CALLS: AtomicU64 = AtomicU64::new(1);
-    unsafe { &*word }.store(CALLS.fetch_add(1, Ordering::SeqCst), Ordering::SeqCst);
+    let [count, place] = unsafe { &*words };
+    count.store(CALLS.fetch_add(1, Ordering::SeqCst), Ordering::SeqCst);
+    place.store(CALLS.as_ptr().addr() as u64, Ordering::SeqCst);
     Ok(())
 }
 
@@ -32,6 +34,6 @@ fn fail(block: &Block, code: u16) -> Result<(), Stop> {
     Err(Stop::failed(NonZeroU16::new(code).expect("on purpose")))
 }
 
-export_kernel!(calls, *const AtomicU64);
+export_kernel!(calls, *const [AtomicU64; 2]);
 export_kernel!(count, *const [AtomicU64; 2]);
 export_kernel!(fail, u16);

@@ -52,5 +52,6 @@ mod cases;
 mod failures;
 #[expect(unsafe_code)]
 mod kernels;
+mod preemption;
 mod results;
 mod support;

@@ -133,11 +133,20 @@ impl Member {
         staging: &'a mut Symmetric<u8>,
     ) -> (Collectives<'a>, Arc<dyn Stream>) {
         let stream = self.device.create_stream(Priority::Bulk).unwrap();
+        (self.collectives_on(team, staging, stream.clone()), stream)
+    }
+
+    pub(crate) fn collectives_on<'a>(
+        &'a self,
+        team: &Team,
+        staging: &'a mut Symmetric<u8>,
+        stream: Arc<dyn Stream>,
+    ) -> Collectives<'a> {
         let collectives = match self.is_on_host() {
-            true => Collectives::on_host(&self.heap, team, stream.clone()),
-            false => Collectives::on_device(&self.heap, team, stream.clone(), staging),
+            true => Collectives::on_host(&self.heap, team, stream),
+            false => Collectives::on_device(&self.heap, team, stream, staging),
         };
-        (collectives.unwrap(), stream)
+        collectives.unwrap()
     }
 
     /// Collective, if it is symmetric.
@@ -175,6 +184,12 @@ impl Arena {
     pub(crate) fn fill(&self, start: u64, len: u64, byte: u8) -> Command {
         let start = self.offset + start;
         Command::fill(self.memory.clone(), start..start + len, byte).unwrap()
+    }
+
+    /// A copy from one part of it to another.
+    pub(crate) fn copy(&self, CopyRange { src, dst, len }: CopyRange) -> Command {
+        let range = CopyRange { src: self.offset + src, dst: self.offset + dst, len };
+        Command::copy(self.memory.clone(), self.memory.clone(), vec![range]).unwrap()
     }
 
     /// How many references there are to the memory.

@@ -216,3 +216,14 @@ fn current_context(backend: &str) -> usize {
     assert_eq!(status, 0);
     context
 }
+
+/// The stream takes far longer to stop than a queue waits on it at a time.
+#[apply(on_the_ascend_stand_in!)]
+fn a_wait_gives_a_failed_device_until_its_deadline_to_let_go(target: &Target) {
+    target.isolated(|| {
+        let queue = XQueue::builder().create(&open(target.id).unwrap()).unwrap();
+        let fail = Command::try_host_function(|_| Err(Error::new(ErrorKind::NotFound, "no luck")));
+        let failed = queue.submit(fail, patiently()).unwrap();
+        fails(queue.wait(failed, patiently()), ErrorKind::NotFound, "no luck");
+    });
+}

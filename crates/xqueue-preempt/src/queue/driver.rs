@@ -227,10 +227,13 @@ impl Queue {
             is_last_look = deadline.has_passed();
             state = match state.log.last_in_flight_through(number) {
                 Some(sequence) if state.log.first_unlaunched() > number => {
-                    let (state, outcome) =
-                        self.synchronise(state, sequence, deadline.min(Deadline::after(SLICE)));
-                    outcome?;
-                    self.advance(state, Role::Caller)
+                    let soon = deadline.min(Deadline::after(SLICE));
+                    match self.synchronise(state, sequence, soon) {
+                        (state, Ok(())) => self.advance(state, Role::Caller),
+                        (_, Err(stuck)) if is_last_look => return Err(stuck),
+                        // It may yet let go by the caller's deadline.
+                        (state, Err(_)) => self.sleep_until_past(state, number, soon),
+                    }
                 }
                 _ => self.sleep_until_past(state, number, deadline),
             };

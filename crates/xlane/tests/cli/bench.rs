@@ -109,3 +109,32 @@ fn work_that_cannot_fit_is_refused() {
     xlane("bench kv --keys 30000 --ranks 200").fails("of memory and only");
     xlane("bench kv --keys 1000000").fails("122000000 blocks");
 }
+
+#[test]
+fn preempt_prints_every_case_with_its_figures() {
+    const LATENCY: &str = "p50_us p99_us p50_over_alone";
+    let queued = format!("{LATENCY} background_per_s overhead_percent");
+    let cases = [
+        ("alone", LATENCY),
+        ("native", &format!("{LATENCY} background_per_s")),
+        ("fixed-16-8", &queued),
+        ("level1", &queued),
+        ("level2", &queued),
+        ("level3", &queued),
+        ("level3-5ms", &queued),
+        ("kernels-10us", "overhead_percent"),
+        ("empty", "commands_per_s"),
+        // On a busy machine, so short a run may finish no kernel to take a share of.
+        ("share-75", ""),
+    ];
+    let rows = xlane("bench preempt --rounds 1 --requests 2 --json").rows();
+    assert_eq!(rows.len(), cases.len());
+    for (row, (case, figures)) in rows.iter().zip(cases) {
+        assert_has(row, json!({"peer": "xlane", "case": case, "rounds": 1, "verified": true}));
+        assert!(
+            queued.split(' ').chain(["share_percent"]).all(|key| row.get(key).is_some()),
+            "{row}"
+        );
+        assert!(figures.split_whitespace().all(|key| row[key].is_number()), "{row}");
+    }
+}

@@ -11,4 +11,5 @@ mod pull;
 mod pull_failures;
 mod run;
 mod run_output;
+mod sched;
 mod usage;

@@ -47,7 +47,7 @@ impl Failure {
 
     pub(crate) fn forked() -> Self {
         let message = "this object was made before a fork, and stays with the parent; \
-                       make a new Engine or Heap in this process";
+                       make a new Engine, Heap, Scheduler or Queue in this process";
         Self::of_kind("Forked", message)
     }
 

@@ -15,6 +15,7 @@ mod memory;
 #[expect(unsafe_code)]
 mod owned;
 mod peer;
+mod queue;
 mod region;
 mod waiting;
 mod words;
@@ -42,6 +43,7 @@ mod _native {
         logs::Logs,
         memory::{Array, borrow, pooled},
         peer::{Peer, Receipt, RemoteRegion},
+        queue::{Queue, Scheduler},
         region::Region,
         run_command,
     };

@@ -151,3 +151,12 @@ def test_torch_tensors_are_buffers_and_symmetric_arrays(heap):
     for bad in torch.ones(4, requires_grad=True), torch.ones(2, 2).T:
         with pytest.raises(xlane.InvalidArgumentError):
             world.all_reduce(bad if heap.rank == 1 else torch.ones(4))
+
+
+@on_ranks
+def test_a_collective_can_be_queued_as_a_callable(heap):
+    array = np.zeros(3, np.int64)
+    with xlane.Queue() as queue:
+        queue.copy(array, np.full(3, heap.rank + 1))
+        queue.call(heap.world.all_reduce, array)
+    assert (array == sum(range(heap.ranks + 1))).all()

@@ -85,9 +85,9 @@ impl HostMemory {
     /// Borrows memory that the caller owns.
     ///
     /// # Safety
-    /// Until the result is dropped, the `len` bytes at `start` must stay initialised, readable and
-    /// writable. No Rust reference may cover a byte while it is written through the result, and no
-    /// mutable one while it is read.
+    /// Until the result is dropped, the `len` bytes at `start` must stay initialised and readable,
+    /// and writable unless nothing writes through it. No Rust reference may cover a byte while it is
+    /// written through the result, and no mutable one while it is read.
     pub unsafe fn from_raw_parts(start: NonNull<u8>, len: usize) -> Self {
         Self { start, len, writable: true, owner: Owner::Caller }
     }

@@ -2,7 +2,8 @@
 
 An `Engine` moves bytes between regions of memory. A `Cluster` on top of it moves the layers and
 blocks of typed caches, under leases. A `Heap` gives the ranks of a job symmetric arrays and
-collectives. Times are in seconds, and failures are subclasses of `Error`.
+collectives. A `Queue` runs work that a `Scheduler` can suspend for more urgent work. Times are in
+seconds, and failures are subclasses of `Error`.
 """
 
 from ._atomics import Atomic, Lock
@@ -41,6 +42,7 @@ from ._handles import Layers, Lease, Pending, Transfer
 from ._heap import Heap, unique_id
 from ._native import Array, Receipt, RemoteRegion, __version__
 from ._peer import Peer
+from ._queue import Hints, Queue, Scheduler
 from ._region import Region, pooled
 from ._remote import Key, Remote
 from ._reports import (
@@ -74,6 +76,7 @@ __all__ = [
     "ExpiredError",
     "ForkedError",
     "Heap",
+    "Hints",
     "InvalidArgumentError",
     "Key",
     "Layers",
@@ -93,6 +96,7 @@ __all__ = [
     "PermissionDeniedError",
     "PhaseStats",
     "ProtocolError",
+    "Queue",
     "Receipt",
     "Region",
     "Remote",
@@ -100,6 +104,7 @@ __all__ = [
     "Report",
     "Request",
     "RevokedError",
+    "Scheduler",
     "StaleError",
     "StuckError",
     "Team",

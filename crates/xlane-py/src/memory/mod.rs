@@ -6,6 +6,8 @@ mod buffer;
 #[expect(unsafe_code)]
 mod dlpack;
 #[expect(unsafe_code)]
+mod loans;
+#[expect(unsafe_code)]
 mod operand;
 mod pools;
 #[expect(unsafe_code)]
@@ -20,6 +22,7 @@ use xlane_core::{DeviceId, MemoryKind};
 pub(crate) use self::array::Array;
 use self::array::Owner;
 pub(crate) use self::buffer::{exporter_type, with_bytes, with_pieces};
+pub(crate) use self::loans::Loans;
 pub(crate) use self::operand::Operand;
 pub(crate) use self::registration::{Registration, hidden_name};
 use crate::errors::{Failure, Result};

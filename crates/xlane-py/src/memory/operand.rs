@@ -1,4 +1,4 @@
-//! Python's memory, held for the length of one call on a heap.
+//! Python's memory, held for the length of one call on a heap, or of one command.
 
 use std::ops::Range;
 use std::ptr::{self, NonNull};

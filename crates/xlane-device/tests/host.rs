@@ -182,3 +182,19 @@ fn a_reservation_is_aligned_and_faulting_in_changes_no_byte() {
     let error = reserve(4096).import_writable(owner.export().unwrap()).unwrap_err();
     assert!(error.to_string().contains("4194304 bytes, not 4096"), "{error}");
 }
+
+#[test]
+fn a_long_copy_is_right_a_few_bytes_past_its_sources_place_in_a_page() {
+    let len = 300_001;
+    let before = Vec::from_iter((0..1u32 << 20).map(|index| (index % 251) as u8));
+    // Apart, and then overlapping itself from either side.
+    for (src, dst) in [(0, (100 << 12) + 16), (0, 4096 + 16), (8192, 16)] {
+        let memory = std::sync::Arc::new(HostMemory::from_buffer(before.clone()));
+        let both: std::sync::Arc<dyn xlane_device::Memory> = memory.clone();
+        let range = CopyRange { src: src as u64, dst: dst as u64, len: len as u64 };
+        Host::new().copy(&both, &both, &[range]).unwrap();
+        let mut expected = before.clone();
+        expected.copy_within(src..src + len, dst);
+        assert!(memory.view().to_vec() == expected, "{src} to {dst}");
+    }
+}

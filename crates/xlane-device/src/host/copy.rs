@@ -13,6 +13,8 @@ const PIECES_AHEAD: usize = 4;
 const BYTES_AHEAD: usize = 640;
 /// Shorter pieces are mostly ragged ends, which cannot be streamed.
 const MIN_STREAMED: usize = 256;
+/// The longest copy that glibc always makes with vector instructions.
+const BELOW_REP_MOVSB: usize = 2048;
 
 /// How a copy writes its destination.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,8 +132,27 @@ fn prefetch(src: View<'_>, dst: View<'_>, streaming: bool) {
 pub(super) unsafe fn copy_bytes(src: *const u8, dst: *mut u8, len: usize) {
     // Hidden from the optimiser, which must not assume that these bytes hold still.
     let memmove = black_box(libc::memmove as unsafe extern "C" fn(_, _, _) -> _);
+    if len > BELOW_REP_MOVSB && trips_rep_movsb(src, dst, len) {
+        for at in (0..len).step_by(BELOW_REP_MOVSB) {
+            let len = BELOW_REP_MOVSB.min(len - at);
+            // SAFETY: this is part of the ranges that the caller vouches for.
+            unsafe { memmove(dst.add(at).cast(), src.add(at).cast(), len) };
+        }
+        return;
+    }
     // SAFETY: the caller vouches for both ranges, and `memmove` allows overlap.
     unsafe { memmove(dst.cast(), src.cast(), len) };
+}
+
+/// Whether the destination lies a few bytes further into its page than the source, as anything from
+/// `malloc` does beside a mapping. On AMD's Zen 3 and 4, `rep movsb` is then ten times slower, and
+/// glibc before 2.39 uses it all the same. Ranges that overlap cannot be cut up, and so do not count.
+#[inline]
+fn trips_rep_movsb(src: *const u8, dst: *mut u8, len: usize) -> bool {
+    let ahead = dst.addr().wrapping_sub(src.addr()) % 4096;
+    cfg!(target_arch = "x86_64")
+        && (1..32).contains(&ahead)
+        && dst.addr().abs_diff(src.addr()) >= len
 }
 
 /// A loop of streaming stores that this processor has been found to support.

@@ -2,10 +2,10 @@
 
 use xlane_core::{CopyRange, Rank, Result};
 use xlane_device::host::{Stores, View, ViewMut, copy_ranges};
-use zerocopy::IntoBytes;
 
 use super::Op;
 use super::exchange::{Cut, Offer, Round, exchange};
+use crate::atomic::copy_whole_words;
 use crate::buffer::Buffer;
 use crate::control::STAGE_BYTES;
 use crate::instance::no_such_rank;
@@ -82,12 +82,8 @@ impl<'a> Run<'a> {
     /// Gives the bytes that each member brought.
     pub(super) fn all_gather_uneven(mut self) -> Result<Vec<u64>> {
         let signature = self.signature(Call::AllGatherUneven, 0, None, None);
-        self.turn.next_payload().slice(0, 8).copy_from(self.src.len().as_bytes().into());
-        self.turn.step(Ok(signature))?;
-        let mut lengths = vec![0u64; self.turn.size()];
-        for (member, len) in lengths.iter_mut().enumerate() {
-            ViewMut::from(len.as_mut_bytes()).copy_from(self.turn.payload(member).slice(0, 8));
-        }
+        self.turn.step_with(signature, 0, [self.src.len(), 0, 0, 0])?;
+        let lengths = Vec::from_iter((0..self.turn.size()).map(|member| self.turn.word(member)));
         let mut total = 0u64;
         let starts = lengths.iter().map(|&len| {
             let start = total;
@@ -302,7 +298,7 @@ impl Overlap {
 fn copy(round: &Round<'_, '_>, part: View<'_>, target: ViewMut<'_>, stores: Stores) {
     let (dst, len) = round.clip(target.view().len());
     match stores {
-        Stores::Cached => target.slice(dst, len).copy_from(part),
+        Stores::Cached => copy_whole_words(part, target.slice(dst, len)),
         _ => copy_ranges(part, target, [CopyRange { src: 0, dst, len }].into_iter(), stores),
     }
 }

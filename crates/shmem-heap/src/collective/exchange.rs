@@ -10,10 +10,12 @@ use std::ops::Range;
 use smallvec::SmallVec;
 use xlane_core::{Error, ErrorKind, Result};
 use xlane_device::host::{View, ViewMut};
+use zerocopy::IntoBytes;
 
+use crate::atomic::copy_whole_words;
 use crate::control::{INLINE_BYTES, STAGE_BYTES};
 use crate::symmetric::Segment;
-use crate::team::{Call, Signature, Turn};
+use crate::team::{Call, Payload, Signature, Turn};
 use crate::windows::Windows;
 
 /// Up to here, staging a source costs less than the extra step that tells its owner it was read.
@@ -123,11 +125,11 @@ pub(super) fn exchange<'a>(
     mut read: impl FnMut(&Round<'_, 'a>) -> Result<()>,
 ) -> Result<()> {
     let slot = cut.slot();
-    let via = present(turn, windows, &offer);
+    let (via, payload) = present(windows, &offer);
     if via == Via::Staged {
         cut.stage(offer.src, 0, turn.next_stage());
     }
-    turn.step_with_note(signature, via.to_note())?;
+    turn.step_with(signature, via.to_note(), payload)?;
 
     let (mut whole, mut any_direct) = (SmallVec::<[_; 16]>::new(), false);
     for member in 0..turn.size() {
@@ -136,10 +138,7 @@ pub(super) fn exchange<'a>(
             Via::Inline => Some(turn.payload(member)),
             Via::Direct(segment) => {
                 any_direct = true;
-                let mut offset = [0; 8];
-                ViewMut::from(&mut offset[..]).copy_from(turn.payload(member).slice(0, 8));
-                let offered =
-                    windows.offered(segment, turn.rank_of(member), u64::from_le_bytes(offset));
+                let offered = windows.offered(segment, turn.rank_of(member), turn.word(member));
                 Some(offered.ok_or_else(|| bad_offer(turn, member)).map_err(|e| turn.give_up(e))?)
             }
         });
@@ -173,19 +172,19 @@ pub(super) fn exchange<'a>(
     Ok(())
 }
 
-/// Chooses how to offer the source, and fills in the post's payload.
+/// Chooses how to offer the source, and what the post is to carry for that.
 #[inline]
-fn present(turn: &Turn<'_>, windows: &Windows, offer: &Offer<'_>) -> Via {
-    let Offer { src, is_overwritten } = *offer;
+fn present(windows: &Windows, offer: &Offer<'_>) -> (Via, Payload) {
+    let (&Offer { src, is_overwritten }, mut payload) = (offer, Payload::default());
     if src.len() <= INLINE_BYTES {
-        turn.next_payload().slice(0, src.len()).copy_from(src);
-        return Via::Inline;
+        copy_whole_words(src, ViewMut::from(payload.as_mut_bytes()).slice(0, src.len()));
+        return (Via::Inline, payload);
     }
     let may_be_direct = src.len() > ALWAYS_STAGED && !is_overwritten;
-    let located = may_be_direct.then(|| windows.locate(src.as_ptr().addr(), src.len())).flatten();
-    let Some(extent) = located else { return Via::Staged };
-    turn.next_payload().slice(0, 8).copy_from(extent.offset.to_le_bytes()[..].into());
-    Via::Direct(extent.segment)
+    match may_be_direct.then(|| windows.locate(src.as_ptr().addr(), src.len())).flatten() {
+        Some(extent) => (Via::Direct(extent.segment), [extent.offset, 0, 0, 0]),
+        None => (Via::Staged, payload),
+    }
 }
 
 impl Cut {

@@ -15,7 +15,7 @@ pub(crate) const TEAMS: usize = limits::TEAMS.max() as usize;
 /// What a post can carry in its own cache line.
 pub(crate) const INLINE_BYTES: u64 = 32;
 /// One staging buffer. A team has two on each rank, so one fills while the other is read.
-pub(crate) const STAGE_BYTES: u64 = 256 << 10;
+pub(crate) const STAGE_BYTES: u64 = 512 << 10;
 
 const DESK_BYTES: u64 = (size_of::<Desk>() as u64).next_multiple_of(1 << 16);
 const RANK_BYTES: u64 = DESK_BYTES + 2 * TEAMS as u64 * STAGE_BYTES;

@@ -14,7 +14,7 @@ pub(crate) use membership::Membership;
 use seats::Key;
 pub(crate) use seats::Seats;
 pub(crate) use signature::{Call, ElementType, Signature, disagreement};
-pub(crate) use turn::Turn;
+pub(crate) use turn::{Payload, Turn};
 use xlane_core::{Rank, Result};
 pub use yielding::Yielding;
 

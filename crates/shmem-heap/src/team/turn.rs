@@ -15,12 +15,15 @@ use xlane_device::host::{View, ViewMut};
 use super::membership::{Claim, Membership, Progress, ring};
 use super::seats::Standing;
 use super::signature::{Call, Signature, disagreement};
-use crate::control::Post;
+use crate::control::{INLINE_BYTES, Post};
 use crate::instance::Instance;
 use crate::patience::Awaited;
 
 /// The most of an error's message that is shared with the other members.
 const ERROR_CHARS: usize = 2000;
+
+/// What a post carries in its own cache line.
+pub(crate) type Payload = [u64; INLINE_BYTES as usize / 8];
 
 /// One call's hold on a team. Members are numbered by their place in it.
 pub(crate) struct Turn<'a> {
@@ -62,13 +65,7 @@ impl<'a> Turn<'a> {
         self.progress.steps
     }
 
-    /// Where to put what the next step is to carry in its own line.
-    #[inline]
-    pub(crate) fn next_payload(&self) -> ViewMut<'a> {
-        self.instance.control.payload(self.post(self.me(), self.progress.steps + 1))
-    }
-
-    /// Where to put what is too long for that.
+    /// Where to put what the next step is to carry, if it is too long for the post itself.
     #[inline]
     pub(crate) fn next_stage(&self) -> ViewMut<'a> {
         self.stage_at(self.me(), self.progress.steps + 1)
@@ -78,6 +75,12 @@ impl<'a> Turn<'a> {
     #[inline]
     pub(crate) fn payload(&self, member: usize) -> View<'a> {
         self.instance.control.payload(self.post(member, self.progress.steps)).view()
+    }
+
+    /// The first word of that.
+    #[inline]
+    pub(crate) fn word(&self, member: usize) -> u64 {
+        self.post(member, self.progress.steps).payload[0].load(Relaxed)
     }
 
     /// What `member` staged for the last step.
@@ -96,15 +99,20 @@ impl<'a> Turn<'a> {
     #[inline]
     pub(crate) fn step(&mut self, call: Result<Signature>) -> Result<()> {
         match call {
-            Ok(signature) => self.step_with_note(signature, 0),
+            Ok(signature) => self.step_with(signature, 0, Payload::default()),
             Err(error) => Err(self.fail(error)),
         }
     }
 
-    /// A [`step`](Self::step) with a `note`, which may differ between members.
+    /// A [`step`](Self::step) with a `note` and a `payload`, which may differ between members.
     #[inline]
-    pub(crate) fn step_with_note(&mut self, signature: Signature, note: u16) -> Result<()> {
-        self.meet(signature, note)?;
+    pub(crate) fn step_with(
+        &mut self,
+        signature: Signature,
+        note: u16,
+        payload: Payload,
+    ) -> Result<()> {
+        self.meet(signature, note, payload)?;
         match (0..self.size()).all(|member| self.signature(member) == signature) {
             true => Ok(()),
             false => Err(self.discord()),
@@ -118,7 +126,7 @@ impl<'a> Turn<'a> {
         let encoded = postcard::to_stdvec(&Error::new(error.kind(), message));
         let encoded = encoded.expect("an error always encodes into a vector");
         self.next_stage().slice(0, encoded.len() as u64).copy_from(encoded[..].into());
-        match self.meet(Signature::of(Call::Failed), encoded.len() as u16) {
+        match self.meet(Signature::of(Call::Failed), encoded.len() as u16, Payload::default()) {
             Ok(()) => self.discord(),
             Err(_) => error,
         }
@@ -144,10 +152,16 @@ impl<'a> Turn<'a> {
     }
 
     #[inline]
-    fn meet(&mut self, Signature(mut header): Signature, note: u16) -> Result<()> {
+    fn meet(
+        &mut self,
+        Signature(mut header): Signature,
+        note: u16,
+        payload: Payload,
+    ) -> Result<()> {
         self.progress.steps += 1;
         let post = self.post(self.me(), self.progress.steps);
         header[0] |= u64::from(note) << Signature::BITS;
+        post.payload.iter().zip(payload).for_each(|(word, value)| word.store(value, Relaxed));
         post.header.iter().zip(header).for_each(|(word, value)| word.store(value, Relaxed));
         post.tag.store(self.tag(), Release);
 

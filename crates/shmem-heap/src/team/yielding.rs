@@ -4,8 +4,6 @@ use std::fmt;
 
 use xlane_core::limits::Limit;
 use xlane_core::{DType, Error, Result, YieldPoint};
-use xlane_device::host::ViewMut;
-use zerocopy::IntoBytes;
 
 use super::{Call, ElementType, Signature, Team, Turn, disagreement};
 use crate::control::STAGE_BYTES;
@@ -65,15 +63,11 @@ impl<'a> Yielding<'a> {
         let call = call.and_then(|call| DESCRIPTION_BYTES.check(call.len() as u64).map(|()| call));
         let call = call.map_err(|error| turn.fail(error))?;
         let len = call.len() as u64;
-        turn.next_payload().slice(0, 8).copy_from(len.as_bytes().into());
         turn.next_stage().slice(0, len).copy_from(call.as_bytes().into());
-        turn.step(Ok(Signature::of(Call::Described)))?;
+        turn.step_with(Signature::of(Call::Described), 0, [len, 0, 0, 0])?;
 
-        let description = |member| {
-            let mut len = 0_u64;
-            ViewMut::from(len.as_mut_bytes()).copy_from(turn.payload(member).slice(0, 8));
-            turn.stage(member).slice(0, len.min(STAGE_BYTES)).to_vec()
-        };
+        let description =
+            |member| turn.stage(member).slice(0, turn.word(member).min(STAGE_BYTES)).to_vec();
         if (0..turn.size()).all(|member| description(member) == call.as_bytes()) {
             return Ok(());
         }

@@ -6,8 +6,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
-use std::{fmt, mem, thread};
+use std::time::{Duration, Instant};
+use std::{fmt, hint, mem, thread};
 
 use crossbeam::utils::CachePadded;
 use parking_lot::{Mutex, MutexGuard};
@@ -27,6 +27,9 @@ use super::{HostMemory, run_foreign, touch_memory};
 
 /// How soon a stream that is waiting for an event notices an abort.
 const ABORT_CHECK: Duration = Duration::from_millis(5);
+/// The least time between two visits to the queue. A thread that took each tiny command as it came
+/// would pull the submitter's cache lines away every time, and slow it threefold.
+const GATHER: Duration = Duration::from_micros(4);
 
 pub(super) struct HostStream(Arc<Shared>);
 
@@ -105,7 +108,7 @@ impl Shared {
         let (mut crew, never) = (Crew::new(self.brake.clone()), Deadline::after(Duration::MAX));
         loop {
             self.submitted.wait_for(self.finished.get() + 1, never);
-            self.brake.moving(|| while self.run_next(&mut crew) {});
+            self.brake.moving(|| while self.run_batch(&mut crew) {});
             let queue = self.queue.lock();
             if queue.is_closed && queue.waiting.is_empty() {
                 return;
@@ -122,12 +125,30 @@ impl Shared {
         taken
     }
 
-    /// Says whether there was a command to run.
-    fn run_next(&self, crew: &mut Crew) -> bool {
+    /// Runs the commands that were waiting, and says whether there were any.
+    fn run_batch(&self, crew: &mut Crew) -> bool {
+        let start = Instant::now();
+        loop {
+            match self.run_next(crew) {
+                None => return false,
+                Some(0) => break,
+                Some(_) => {}
+            }
+        }
+        while start.elapsed() < GATHER {
+            hint::spin_loop();
+        }
+        true
+    }
+
+    /// Runs a command, if there is one, and says how many more have been taken.
+    fn run_next(&self, crew: &mut Crew) -> Option<usize> {
         // A command stays where a recall finds it until nothing holds it back.
         self.brake.await_turn(|| self.upcoming().front().map(|next| next.ticket));
         let passed = self.brake.pass();
-        let Some(Waiting { command, .. }) = self.upcoming().pop_front() else { return false };
+        let mut upcoming = self.upcoming();
+        let (Waiting { command, .. }, left) = (upcoming.pop_front()?, upcoming.len());
+        drop(upcoming);
         let number = self.finished.get() + 1;
         if let Err(error) = self.run(command, passed, crew)
             && self.first_failed.load(Ordering::Relaxed) == 0
@@ -136,7 +157,7 @@ impl Shared {
             self.first_failed.store(number, Ordering::Relaxed);
         }
         self.finished.set(number);
-        true
+        Some(left)
     }
 
     /// Runs `command`, if the stream `passed` its brake.

@@ -52,6 +52,7 @@ impl Ledger {
         self.reports.remove(&id);
     }
 
+    #[cfg(any(test, feature = "machine"))]
     pub(crate) fn report_of(&self, id: QueueId) -> Option<Report> {
         self.reports.get(&id).copied()
     }

@@ -19,8 +19,9 @@ use crate::sync::{self, Condvar, Mutex, MutexGuard};
 const SLICE: Duration = Duration::from_millis(2);
 /// How often a parked stream is looked at. Its command may have ended just before the park.
 const PARKED_SLICE: Duration = Duration::from_millis(20);
-/// The worker's pause between looks at a stream whose commands take under a microsecond.
-const BRISK_PAUSE: Duration = Duration::from_micros(30);
+/// How long a queue that has run dry keeps its turn. Its waiter gets a core before the queues that
+/// resume do, and a loop that submits and waits never troubles the scheduler.
+const LINGER: Duration = Duration::from_micros(30);
 
 type Guard<'a> = MutexGuard<'a, State>;
 /// Told, with no lock held, when the queue's activity may have changed.
@@ -41,15 +42,29 @@ struct State {
     log: Log,
     /// A caller sleeps until the first unlaunched job is past this.
     wake_after: u64,
-    /// What the watcher was last told of: the activity, and the job that waits for an event.
+    /// What the watcher was last told of.
     announced: (Activity, Option<u64>),
+    /// How many callers are waiting on the stream. Each notes what it finds, and calls the worker.
+    watching: u32,
     is_closing: bool,
+}
+
+impl State {
+    /// The activity, and the job that waits for an event.
+    fn news(&self) -> (Activity, Option<u64>) {
+        (self.log.activity(), self.log.awaited().map(|(number, _)| number))
+    }
 }
 
 impl Queue {
     pub(crate) fn new(stream: Arc<dyn Stream>, log: Log, watcher: Option<Watcher>) -> Self {
-        let state =
-            State { log, wake_after: u64::MAX, announced: Default::default(), is_closing: false };
+        let state = State {
+            log,
+            wake_after: u64::MAX,
+            announced: Default::default(),
+            watching: 0,
+            is_closing: false,
+        };
         let (changed, needed, at_once) =
             (Condvar::default(), Condvar::default(), Deadline::after(Duration::ZERO));
         Self { stream, state: Mutex::new(state), changed, needed, watcher, at_once }
@@ -80,7 +95,11 @@ impl Queue {
             return Err(Refused::new(error.clone(), work));
         }
         let sequence = state.log.push(work, flags);
-        drop(self.advance(state, Role::Caller));
+        let backlog = self.advance(state, Role::Caller).log.backlog();
+        // The window may only seem full. Ever fewer looks cost little if it really is.
+        if backlog.is_power_of_two() {
+            drop(self.look(u64::MAX));
+        }
         Ok(sequence)
     }
 
@@ -102,7 +121,7 @@ impl Queue {
     }
 
     pub(crate) fn threshold(&self) -> usize {
-        self.state.lock().log.window.threshold
+        self.state.lock().log.threshold()
     }
 
     pub(crate) fn is_drained(&self) -> bool {
@@ -169,6 +188,11 @@ impl Queue {
         let mut state = self.advance(self.state.lock(), Role::Worker);
         while !state.is_closing || !state.log.is_drained() {
             state = self.watch(state);
+            if state.log.is_drained() && self.has_news(&state) && !state.is_closing {
+                drop(state);
+                sync::sleep(LINGER);
+                state = self.state.lock();
+            }
             state.log.is_stream_full = false;
             state = self.advance(state, Role::Worker);
         }
@@ -201,9 +225,12 @@ impl Queue {
                 drop(self.needed.wait_until(state, Deadline::after(PARKED_SLICE)));
                 self.look(u64::MAX)
             }
-            Some(_) if state.log.window.is_brisk() && state.log.backlog() == 0 => {
+            Some(_) if state.watching > 0 && state.log.backlog() == 0 => {
+                self.needed.wait_until(state, Deadline::after(Duration::MAX))
+            }
+            Some(_) if let Some(pause) = state.log.pause() => {
                 drop(state);
-                sync::sleep(BRISK_PAUSE);
+                sync::sleep(pause);
                 self.look(u64::MAX)
             }
             Some(sequence) => match self.synchronise(state, sequence, soon()) {
@@ -228,8 +255,12 @@ impl Queue {
             state = match state.log.last_in_flight_through(number) {
                 Some(sequence) if state.log.first_unlaunched() > number => {
                     let soon = deadline.min(Deadline::after(SLICE));
-                    match self.synchronise(state, sequence, soon) {
-                        (state, Ok(())) => self.advance(state, Role::Caller),
+                    state.watching += 1;
+                    let (mut state, outcome) = self.synchronise(state, sequence, soon);
+                    state.watching -= 1;
+                    // The worker tells the scheduler, so that this caller need not wake the others.
+                    match (self.drive(state, Role::Caller), outcome) {
+                        (state, Ok(())) => state,
                         (_, Err(stuck)) if is_last_look => return Err(stuck),
                         // It may yet let go by the caller's deadline.
                         (state, Err(_)) => self.sleep_until_past(state, number, soon),
@@ -310,16 +341,29 @@ impl Queue {
 
     /// Does what can be done now, and keeps the watcher told.
     fn advance<'a>(&'a self, mut state: Guard<'a>, role: Role) -> Guard<'a> {
+        // Told first, so that the scheduler is clearing the way while the command is launched.
+        state = self.announce_news(state).0;
         loop {
-            state = self.drive(state, role);
-            let news = (state.log.activity(), state.log.awaited().map(|(number, _)| number));
-            if self.watcher.is_none() || std::mem::replace(&mut state.announced, news) == news {
-                return state;
+            match self.announce_news(self.drive(state, role)) {
+                (relocked, true) => state = relocked,
+                (state, false) => return state,
             }
-            drop(state);
-            self.announce();
-            state = self.state.lock();
         }
+    }
+
+    /// Tells the watcher if there is news, and says whether there was.
+    fn announce_news<'a>(&'a self, mut state: Guard<'a>) -> (Guard<'a>, bool) {
+        if !self.has_news(&state) {
+            return (state, false);
+        }
+        state.announced = state.news();
+        drop(state);
+        self.announce();
+        (self.state.lock(), true)
+    }
+
+    fn has_news(&self, state: &State) -> bool {
+        self.watcher.is_some() && state.announced != state.news()
     }
 
     fn announce(&self) {
@@ -336,7 +380,9 @@ impl Queue {
                 self.changed.notify_all();
             }
         }
-        if role != Role::Worker && (state.log.needs_worker() || state.is_closing) {
+        if role != Role::Worker
+            && (state.log.needs_worker() || state.is_closing || self.has_news(&state))
+        {
             self.needed.notify_all();
         }
         state

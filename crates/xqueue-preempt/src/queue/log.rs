@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use xlane_core::{Command, Error, ErrorKind, Event, Level, Result, Sequence};
 
@@ -51,7 +52,7 @@ struct Launched {
 
 pub(crate) struct Log {
     level: Level,
-    pub(super) window: Sizer,
+    window: Sizer,
     /// In order. It starts with any that were recalled.
     pending: VecDeque<Job>,
     in_flight: VecDeque<Launched>,
@@ -233,7 +234,8 @@ impl Log {
         };
         !self.is_stopped()
             && !self.is_stream_full
-            && self.in_flight.len() < self.window.threshold
+            && self.in_flight.len()
+                < self.window.limit(self.level > Level::One && !job.flags.is_empty())
             && (role == Role::Worker || matches!(job.work, Work::Command(_)))
             && self.awaited().is_none()
             && !could_overtake()
@@ -289,6 +291,15 @@ impl Log {
     pub(super) fn note_failed(&mut self, number: u64, error: Error) {
         let error = self.endings.note_failed(number, error);
         self.ended.get_or_insert(error);
+    }
+
+    pub(super) fn threshold(&self) -> usize {
+        self.window.limit(self.level > Level::One)
+    }
+
+    /// How long the worker can sleep before it looks at the stream, if it need not wait on it.
+    pub(super) fn pause(&self) -> Option<Duration> {
+        self.window.pause(self.in_flight.len(), !self.pending.is_empty())
     }
 
     /// The command whose end frees a batch of the window.

@@ -9,13 +9,24 @@ const WIDEST: usize = limits::STREAM_DEPTH.max() as usize / 2;
 /// Beside a command this long, the device's wait for the next one is too short to matter.
 const LONG_COMMAND: Duration = Duration::from_millis(4);
 
+/// From level 2 up, what can be held back adds nothing to the delay, so this much more is launched.
+const HELD_BACK_FACTOR: usize = 8;
+const TINY_COMMAND: Duration = Duration::from_micros(2);
+/// So many commands in a row show how long the next will take.
+const STEADY_AFTER: usize = 12;
+/// A timer fires about this late.
+const TIMER_LAG: Duration = Duration::from_micros(50);
+/// Beside commands that take longer, the cost of waking the worker is too small to be worth a guess.
+const SHORT_COMMAND: Duration = Duration::from_micros(500);
+
 /// How many commands a queue keeps in flight. More keep the device busier, and at level 1 they are
 /// also what urgent work has to wait for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Window {
     /// As many as take `delay` to run, going by how long the last ones took; but two at least,
-    /// unless each takes over 4 ms. The default, with 300 microseconds.
+    /// unless each takes over 4 ms. From level 2 up, eight times as many of those that can be held
+    /// back. The default, with 300 microseconds.
     Adaptive {
         /// How long the queue may keep the device after it is suspended.
         delay: Duration,
@@ -45,6 +56,8 @@ pub(crate) struct Sizer {
     estimate: Option<f64>,
     /// Since when the commands that are yet to be counted have had the device.
     since: Option<Instant>,
+    /// How many have completed since the device was last idle or taken away.
+    streak: usize,
 }
 
 impl Sizer {
@@ -61,12 +74,30 @@ impl Sizer {
                 return Err(Error::new(ErrorKind::InvalidArgument, message));
             }
         };
-        Ok(Self { threshold, batch, delay, estimate: None, since: None })
+        Ok(Self { threshold, batch, delay, estimate: None, since: None, streak: 0 })
     }
 
-    /// Whether commands are so short that watching each batch would cost more than running it.
-    pub(crate) fn is_brisk(&self) -> bool {
-        self.delay.is_some() && self.threshold >= 256
+    /// The most commands in flight, if the next `can_be_held` back.
+    pub(crate) fn limit(&self, can_be_held: bool) -> usize {
+        match self.delay {
+            Some(_) if can_be_held => (self.threshold * HELD_BACK_FACTOR).min(WIDEST),
+            _ => self.threshold,
+        }
+    }
+
+    /// How long to sleep to find about half of `in_flight` done, if that is better than waiting on
+    /// the stream, whose thread would lose some microseconds in waking the waiter.
+    pub(crate) fn pause(&self, in_flight: usize, has_backlog: bool) -> Option<Duration> {
+        let (delay, estimate) = (self.delay?, Duration::from_secs_f64(self.estimate?));
+        // A wrong guess leaves the device idle, which a short, urgent burst would feel.
+        if estimate >= SHORT_COMMAND || self.streak.max(in_flight) < STEADY_AFTER {
+            return None;
+        }
+        let half = estimate * in_flight.saturating_sub(1) as u32 / 2;
+        let left =
+            half.min(delay).min(SHORT_COMMAND).checked_sub(self.since?.elapsed() + TIMER_LAG);
+        // Submitters that launch tiny commands themselves are only slowed by a worker that watches.
+        left.or((estimate < TINY_COMMAND && !has_backlog).then_some(estimate))
     }
 
     /// Commands are about to run. If none were, this starts the clock.
@@ -78,11 +109,12 @@ impl Sizer {
 
     /// The time from here on says nothing about how long a command takes.
     pub(crate) fn stop(&mut self) {
-        self.since = None;
+        (self.since, self.streak) = (None, 0);
     }
 
     pub(crate) fn count(&mut self, completed: usize) {
         if let Some(since) = self.since.filter(|_| completed > 0) {
+            self.streak += completed;
             let now = *self.since.insert(Instant::now());
             self.learn((now - since).as_secs_f64() / completed as f64);
         }

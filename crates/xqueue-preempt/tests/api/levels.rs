@@ -105,7 +105,7 @@ fn a_record_that_was_recalled_is_not_complete_until_it_runs() {
 #[test]
 fn the_adaptive_window_follows_the_commands() {
     let window = Window::Adaptive { delay: Duration::from_secs(1) };
-    let queue = XQueue::builder().window(window).wrap(host_stream()).unwrap();
+    let queue = XQueue::builder().level(Level::One).window(window).wrap(host_stream()).unwrap();
     eventually(|| {
         (0..100).for_each(|_| _ = submit(&queue, Command::host_function(|| ())));
         queue.wait_all(patiently()).is_ok() && queue.threshold() > 1000

@@ -10,7 +10,9 @@ use xlane_core::{
     Command, CopyRange, Deadline, Device, ErrorKind, Memory, MemoryKind, Priority, Sequence,
     Stream, limits,
 };
-use xlane_device::host::{Host, HostMemory, Stores, View, ViewMut, copy_ranges, gather, scatter};
+use xlane_device::host::{
+    Host, HostMemory, Reservation, Stores, View, ViewMut, copy_ranges, gather, scatter,
+};
 
 fn soon() -> Deadline {
     Deadline::after(Duration::from_secs(20))
@@ -168,9 +170,6 @@ proptest! {
 
 #[test]
 fn a_reservation_is_aligned_and_faulting_in_changes_no_byte() {
-    use xlane_device::Memory;
-    use xlane_device::host::Reservation;
-
     let reserve = |len| Reservation::new(len, 1 << 30).unwrap();
     let owner = reserve(4 << 20).shared_sparse().unwrap();
     let other = reserve(4 << 20).import_writable(owner.export().unwrap()).unwrap();
@@ -189,8 +188,8 @@ fn a_long_copy_is_right_a_few_bytes_past_its_sources_place_in_a_page() {
     let before = Vec::from_iter((0..1u32 << 20).map(|index| (index % 251) as u8));
     // Apart, and then overlapping itself from either side.
     for (src, dst) in [(0, (100 << 12) + 16), (0, 4096 + 16), (8192, 16)] {
-        let memory = std::sync::Arc::new(HostMemory::from_buffer(before.clone()));
-        let both: std::sync::Arc<dyn xlane_device::Memory> = memory.clone();
+        let memory = Arc::new(HostMemory::from_buffer(before.clone()));
+        let both: Arc<dyn Memory> = memory.clone();
         let range = CopyRange { src: src as u64, dst: dst as u64, len: len as u64 };
         Host::new().copy(&both, &both, &[range]).unwrap();
         let mut expected = before.clone();

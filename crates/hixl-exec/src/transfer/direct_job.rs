@@ -80,19 +80,18 @@ impl DirectJob {
         {
             return Ok(true);
         }
+        let station = match held.reach() {
+            Reach::Host(dst) => {
+                return source.copy_to(trip, dst, plan.ranges_of(chunk), job.stores());
+            }
+            Reach::Device(station) => station,
+        };
         for (_, part) in plan.split(chunk, Buffer::BYTES) {
-            let ranges = plan.ranges_of(part);
-            let is_copied = match held.reach() {
-                Reach::Host(dst) => source.copy_to(trip, dst, ranges, job.stores())?,
-                Reach::Device(station) => {
-                    let (buffer, staged) = (station.buffer()?, packed(ranges.clone()));
-                    source.copy_to(trip, buffer.view(), staged, Stores::Cached)?
-                        && station.upload(trip, buffer, &held.end(), ranges).map(|()| true)?
-                }
-            };
-            if !is_copied {
+            let (buffer, ranges) = (station.buffer()?, plan.ranges_of(part));
+            if !source.copy_to(trip, buffer.view(), packed(ranges.clone()), Stores::Cached)? {
                 return Ok(false);
             }
+            station.upload(trip, buffer, &held.end(), ranges)?;
         }
         Ok(true)
     }

@@ -72,9 +72,9 @@ fn rustfmt(Workspace { sh, .. }: &Workspace) -> Result<()> {
 
 fn clippy(Workspace { sh, .. }: &Workspace) -> Result<()> {
     cmd!(sh, "cargo clippy --workspace --all-targets --all-features -- --deny warnings").run()?;
-    // The command turns the optional back ends on, so only this sees the crate without them.
-    Ok(cmd!(sh, "cargo clippy --package xlane-device --no-default-features -- --deny warnings")
-        .run()?)
+    // The command turns their optional parts on, so only this sees the crates without them.
+    let bare = ["--package=xlane-device", "--package=xqueue-preempt", "--no-default-features"];
+    Ok(cmd!(sh, "cargo clippy {bare...} -- --deny warnings").run()?)
 }
 
 fn rustdoc(Workspace { sh, .. }: &Workspace) -> Result<()> {

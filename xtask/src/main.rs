@@ -58,6 +58,8 @@ enum Task {
     GpuTest,
     /// Measure xlane beside NIXL, Mooncake, Open MPI and the limits of this host
     Compare(compare::Options),
+    /// Draw the lines of `xlane bench preempt --json`, from standard input, as SVG
+    LatencyChart,
 }
 
 fn run(task: Task) -> Result<()> {
@@ -76,6 +78,7 @@ fn run(task: Task) -> Result<()> {
         Task::E2e(framework) => e2e::run(&workspace, framework),
         Task::GpuTest => gpu_test::run(&workspace),
         Task::Compare(options) => compare::run(&workspace, &options),
+        Task::LatencyChart => compare::latency_chart::run(),
     }
 }
 

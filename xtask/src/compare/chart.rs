@@ -13,12 +13,12 @@ use super::targets;
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
-const INK: RGBColor = RGBColor(0x1f, 0x29, 0x37);
-const MUTED: RGBColor = RGBColor(0x6b, 0x72, 0x80);
+pub(super) const INK: RGBColor = RGBColor(0x1f, 0x29, 0x37);
+pub(super) const MUTED: RGBColor = RGBColor(0x6b, 0x72, 0x80);
 const RULE: RGBColor = RGBColor(0xe5, 0xe7, 0xeb);
-const XLANE: RGBColor = RGBColor(0x25, 0x63, 0xeb);
-const PEER: RGBColor = RGBColor(0xa3, 0xab, 0xb8);
-const LIMIT: RGBColor = RGBColor(0xdf, 0xe9, 0xfc);
+pub(super) const XLANE: RGBColor = RGBColor(0x25, 0x63, 0xeb);
+pub(super) const PEER: RGBColor = RGBColor(0xa3, 0xab, 0xb8);
+pub(super) const LIMIT: RGBColor = RGBColor(0xdf, 0xe9, 0xfc);
 const MISSED: RGBColor = RGBColor(0xc2, 0x41, 0x0c);
 
 // All in pixels.
@@ -135,11 +135,11 @@ fn row_top(index: usize) -> i32 {
     PANEL_TITLE_HEIGHT + index as i32 * ROW_HEIGHT
 }
 
-fn plain(size: u32, color: &RGBColor) -> TextStyle<'static> {
+pub(super) fn plain(size: u32, color: &RGBColor) -> TextStyle<'static> {
     text(size, FontStyle::Normal, color)
 }
 
-fn bold(size: u32, color: &RGBColor) -> TextStyle<'static> {
+pub(super) fn bold(size: u32, color: &RGBColor) -> TextStyle<'static> {
     text(size, FontStyle::Bold, color)
 }
 

@@ -5,6 +5,7 @@ mod drivers;
 mod faults;
 mod heap;
 mod host;
+pub(crate) mod latency_chart;
 mod markdown;
 mod matrix;
 mod plan;

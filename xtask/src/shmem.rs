@@ -67,7 +67,8 @@ fn assemble(workspace: &Workspace, built: &[Artifact], prefix: &Path) -> Result<
         .find_map(|it| Some((it, it.filenames.iter().find(|file| file.extension() == Some("a"))?)))
         .context("the build made no libxlane_shmem.a")?;
 
-    let library = archive.with_file_name("libshmem.so");
+    // Not under its own name: Cargo puts this folder on `LD_LIBRARY_PATH`, ahead of any installation.
+    let library = archive.with_file_name("libshmem.linked");
     let optimise = if core.profile.debug_assertions { "-O0" } else { "-O2" };
     cmd!(
         sh,
@@ -81,7 +82,7 @@ fn assemble(workspace: &Workspace, built: &[Artifact], prefix: &Path) -> Result<
 
     // `install` replaces a file instead of writing to it, which a running job would not survive.
     let commands = [
-        cmd!(sh, "install -D -t {prefix}/lib {library}"),
+        cmd!(sh, "install -D {library} {prefix}/lib/libshmem.so"),
         cmd!(sh, "install -D -t {prefix}/bin {xlane} {PACKAGE}/bin/oshcc {PACKAGE}/bin/oshrun"),
         cmd!(sh, "ln -sf oshcc {prefix}/bin/oshc++"),
         cmd!(sh, "cp -R {PACKAGE}/include {prefix}"),

@@ -134,8 +134,10 @@ impl Queue {
 
     /// What the queue is doing, and the event that it waits for, if that holds it up.
     pub(crate) fn activity(&self) -> (Activity, Option<Arc<dyn Event>>) {
-        let log = &self.state.lock().log;
-        (log.activity(), log.awaited().map(|(_, event)| event.clone()))
+        let mut state = self.state.lock();
+        // Things may have moved on since the watcher was called, and this is what it will pass on.
+        state.announced = state.news();
+        (state.log.activity(), state.log.awaited().map(|(_, event)| event.clone()))
     }
 
     pub(crate) fn suspend(&self, deadline: Deadline) -> Result<()> {

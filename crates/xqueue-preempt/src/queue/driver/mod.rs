@@ -2,7 +2,10 @@
 //!
 //! There is one lock, and it is never held over a call to the stream. Whichever thread finds a task
 //! does it, so an idle queue launches on its submitter's thread, with no wake-up on the way. The
-//! worker does the rest: it watches the stream, and refills the window.
+//! [`worker`] does the rest.
+
+mod waits;
+mod worker;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,15 +16,10 @@ use xlane_core::{
 
 use super::job::{Flags, Job, Status, Work, run_callback};
 use super::log::{Activity, Log, Role, Task};
-use crate::sync::{self, Condvar, Mutex, MutexGuard};
+use crate::sync::{Condvar, Mutex, MutexGuard};
 
 /// The longest wait on a stream or an event, neither of which can be told that it no longer matters.
 const SLICE: Duration = Duration::from_millis(2);
-/// How often a parked stream is looked at. Its command may have ended just before the park.
-const PARKED_SLICE: Duration = Duration::from_millis(20);
-/// How long a queue that has run dry keeps its turn. Its waiter gets a core before the queues that
-/// resume do, and a loop that submits and waits never troubles the scheduler.
-const LINGER: Duration = Duration::from_micros(30);
 
 type Guard<'a> = MutexGuard<'a, State>;
 /// Told, with no lock held, when the queue's activity may have changed.
@@ -185,135 +183,6 @@ impl Queue {
         self.needed.notify_all();
     }
 
-    /// The worker's life.
-    pub(crate) fn work(&self) {
-        let mut state = self.advance(self.state.lock(), Role::Worker);
-        while !state.is_closing || !state.log.is_drained() {
-            state = self.watch(state);
-            if state.log.is_drained() && self.has_news(&state) && !state.is_closing {
-                drop(state);
-                sync::sleep(LINGER);
-                state = self.state.lock();
-            }
-            state.log.is_stream_full = false;
-            state = self.advance(state, Role::Worker);
-        }
-    }
-
-    /// Waits for whatever the worker's next task depends on.
-    fn watch<'a>(&'a self, mut state: Guard<'a>) -> Guard<'a> {
-        let (log, soon) = (&state.log, || Deadline::after(SLICE));
-        if let Some((number, event)) = log.awaited().map(|(number, event)| (number, event.clone()))
-        {
-            let deadline = if log.sync_point().is_some() { self.at_once } else { soon() };
-            drop(state);
-            // Its record may have been submitted since, to a queue that should now be lent a turn.
-            self.announce();
-            let _ = event.wait(deadline);
-            let has_ended = event.is_complete() != Ok(false);
-            state = self.state.lock();
-            if has_ended {
-                state.log.unblocked = number;
-                return state;
-            }
-            if state.log.sync_point().is_none() {
-                return state;
-            }
-        }
-        match state.log.sync_point() {
-            None if state.log.is_stream_full => self.needed.wait_until(state, soon()),
-            None => self.needed.wait_until(state, Deadline::after(Duration::MAX)),
-            Some(_) if state.log.is_parked() => {
-                drop(self.needed.wait_until(state, Deadline::after(PARKED_SLICE)));
-                self.look(u64::MAX)
-            }
-            Some(_) if state.watching > 0 && state.log.backlog() == 0 => {
-                self.needed.wait_until(state, Deadline::after(Duration::MAX))
-            }
-            Some(_) if let Some(pause) = state.log.pause() => {
-                drop(state);
-                sync::sleep(pause);
-                self.look(u64::MAX)
-            }
-            Some(sequence) => match self.synchronise(state, sequence, soon()) {
-                (state, Ok(())) => state,
-                // A stuck stream answers at once.
-                (state, Err(_)) => self.needed.wait_until(state, soon()),
-            },
-        }
-    }
-
-    /// Waits until job `number` and all before it have ended.
-    fn await_end(&self, number: u64, deadline: Deadline) -> Result<Guard<'_>> {
-        let mut state = self.state.lock();
-        state.log.status(number)?;
-        let mut is_last_look = false;
-        while state.log.first_open() <= number {
-            if is_last_look {
-                let message = format_args!("command {number} is still pending");
-                return Err(Error::new(ErrorKind::Timeout, message));
-            }
-            is_last_look = deadline.has_passed();
-            state = match state.log.last_in_flight_through(number) {
-                Some(sequence) if state.log.first_unlaunched() > number => {
-                    let soon = deadline.min(Deadline::after(SLICE));
-                    state.watching += 1;
-                    let (mut state, outcome) = self.synchronise(state, sequence, soon);
-                    state.watching -= 1;
-                    // The worker tells the scheduler, so that this caller need not wake the others.
-                    match (self.drive(state, Role::Caller), outcome) {
-                        (state, Ok(())) => state,
-                        (_, Err(stuck)) if is_last_look => return Err(stuck),
-                        // It may yet let go by the caller's deadline.
-                        (state, Err(_)) => self.sleep_until_past(state, number, soon),
-                    }
-                }
-                _ => self.sleep_until_past(state, number, deadline),
-            };
-        }
-        Ok(state)
-    }
-
-    /// Learns, without waiting, how far the stream has come with the jobs up to `number`.
-    fn look(&self, number: u64) -> Guard<'_> {
-        let state = self.state.lock();
-        match state.log.last_in_flight_through(number) {
-            Some(sequence) => {
-                self.advance(self.synchronise(state, sequence, self.at_once).0, Role::Caller)
-            }
-            None => state,
-        }
-    }
-
-    /// Waits on the stream for `sequence`, and notes its progress. Fails only if it is stuck.
-    fn synchronise<'a>(
-        &'a self,
-        state: Guard<'a>,
-        sequence: Sequence,
-        deadline: Deadline,
-    ) -> (Guard<'a>, Result<()>) {
-        let recalls = state.log.recalls;
-        if recalls % 2 == 1 {
-            return (self.sleep_until_past(state, 0, deadline), Ok(()));
-        }
-        drop(state);
-        let waited = self.stream.wait(sequence, deadline);
-        let (completed, is_resting) = (self.stream.completed(), self.stream.is_resting());
-        let mut state = self.state.lock();
-        // Across a recall, `sequence` may have named another command or none: it proves nothing.
-        if state.log.recalls != recalls {
-            return (state, Ok(()));
-        }
-        let (ended, outcome) = match waited {
-            Err(error) if error.kind() == ErrorKind::Stuck => (None, Err(error)),
-            Err(error) if error.kind() != ErrorKind::Timeout => (Some((sequence, error)), Ok(())),
-            _ => (None, Ok(())),
-        };
-        state.log.is_resting = is_resting;
-        state.log.note_progress(completed, ended);
-        (state, outcome)
-    }
-
     /// Applies `change`, and waits until the stream has been told what follows from it.
     fn change(&self, deadline: Deadline, change: impl FnOnce(&mut Log)) -> Result<()> {
         let mut state = self.state.lock();
@@ -328,17 +197,6 @@ impl Queue {
             }
             state = self.sleep_until_past(state, 0, deadline);
         }
-    }
-
-    /// Sleeps until job `number` has left the queue; with 0, until any task ends.
-    fn sleep_until_past<'a>(
-        &'a self,
-        mut state: Guard<'a>,
-        number: u64,
-        deadline: Deadline,
-    ) -> Guard<'a> {
-        state.wake_after = state.wake_after.min(number);
-        self.changed.wait_until(state, deadline)
     }
 
     /// Does what can be done now, and keeps the watcher told.

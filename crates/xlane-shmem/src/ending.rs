@@ -10,6 +10,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{io, process, ptr};
 
+use nix::sys::signal::SigSet;
 use parking_lot::Mutex;
 use shmem_heap::{Error, ErrorKind, Rank, Result};
 use xlane_device::host::HostMemory;
@@ -148,7 +149,8 @@ impl Watcher {
 }
 
 fn watch(checks_ranks: &Mutex<bool>, stopped: &mpsc::Receiver<()>) {
-    refuse_signals();
+    // Signals are for the program's own threads.
+    let _ = SigSet::all().thread_block();
     let mut ordered_at = None;
     while stopped.recv_timeout(WATCH_EVERY) == Err(RecvTimeoutError::Timeout) && !is_exiting() {
         if let Some(status) = ordered_status() {
@@ -162,15 +164,5 @@ fn watch(checks_ranks: &Mutex<bool>, stopped: &mpsc::Receiver<()>) {
         if *may_check && let Err(error) = life::running().and_then(|pe| pe.heap.check_ranks()) {
             fail(error);
         }
-    }
-}
-
-/// Leaves the program's signals to its own threads.
-fn refuse_signals() {
-    let mut all = std::mem::MaybeUninit::uninit();
-    // SAFETY: the set is filled before it is read.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), ptr::null_mut());
     }
 }

@@ -11,6 +11,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::{io, process};
 
+use nix::sys::signal::SigSet;
 use xlane_core::{Error, Rank, Result};
 
 use super::Control;
@@ -106,7 +107,8 @@ impl Keeper {
         let (report, reported) = mpsc::channel();
         let (leave, asked_to_leave) = mpsc::channel();
         let keep = move || {
-            block_signals();
+            // Every signal is left to the program's own threads, which may be waiting for it.
+            let _ = SigSet::all().thread_block();
             let held = control.desk(rank).lifeline.0.hold(|| {
                 let _ = report.send(Ok(()));
                 let _ = asked_to_leave.recv();
@@ -117,16 +119,6 @@ impl Keeper {
         let held = thread.and_then(|it| reported.recv().map_err(io::Error::other)?.map(|()| it));
         let thread = held.map_err(|cause| Error::io("cannot hold a robust mutex", cause))?;
         Ok(Self { process: process::id(), running: Some((leave, thread)) })
-    }
-}
-
-/// Leaves every signal to the program's own threads, which may be waiting for it.
-fn block_signals() {
-    let mut all = MaybeUninit::uninit();
-    // SAFETY: the set is filled before it is read, and only this thread's mask changes.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), std::ptr::null_mut());
     }
 }
 

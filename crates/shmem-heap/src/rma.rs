@@ -11,6 +11,9 @@ use crate::device::Place;
 use crate::symmetric::{Extent, Segment};
 use crate::{Atomic, Element, Heap, Slice, Source, Target, invalid};
 
+/// On AMD's processors, glibc copies a few percent slower once one call outgrows the L2 cache.
+const PIECE: u64 = 256 << 10;
+
 /// What to do to a signal word, once the data that it announces has arrived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -247,11 +250,11 @@ impl Heap {
 #[inline]
 fn copy(src: View<'_>, dst: ViewMut<'_>) {
     let (len, apart) = (src.len(), src.as_ptr().addr().abs_diff(dst.as_mut_ptr().addr()) as u64);
-    if Stores::for_size(len) == Stores::Streaming && apart >= len {
-        copy_ranges(src, dst, [CopyRange { src: 0, dst: 0, len }].into_iter(), Stores::Streaming);
-    } else {
-        copy_whole_words(src, dst);
+    if len <= PIECE || apart < len {
+        return copy_whole_words(src, dst);
     }
+    let piece = |at| CopyRange { src: at, dst: at, len: PIECE.min(len - at) };
+    copy_ranges(src, dst, (0..len).step_by(PIECE as usize).map(piece), Stores::for_size(len));
 }
 
 #[inline]

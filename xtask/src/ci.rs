@@ -1,30 +1,28 @@
-//! `cargo xtask ci`: every check in turn, timed.
+//! `cargo xtask ci`: every check, timed.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use xshell::cmd;
 
+use crate::lints::Lints;
 use crate::prerequisite::{CLIPPY, PYTHON, RUSTFMT};
 use crate::workspace::Workspace;
 use crate::{backends, codegen, layering, python, shmem, suites};
 
 type Step = fn(&Workspace) -> Result<()>;
 
-const STEPS: [(&str, Step); 15] = [
+const STEPS: [(&str, Step); 12] = [
     ("rustfmt", rustfmt),
     ("layering", layering::check),
     ("codegen", codegen::check),
     ("python lint", python::lint),
-    ("clippy", clippy),
-    ("rustdoc", rustdoc),
     ("build", |workspace| suites::build(workspace).map(drop)),
     ("unit tests", suites::unit),
     ("doc tests", suites::doc),
     ("integration", backends::record),
     ("openshmem", shmem::test),
     ("pytest", python::test),
-    ("benches", suites::benches),
     ("examples", suites::examples),
     ("back ends", backends::report),
 ];
@@ -33,16 +31,19 @@ pub(crate) fn run(workspace: &Workspace) -> Result<()> {
     for prerequisite in [RUSTFMT, CLIPPY, PYTHON] {
         prerequisite.check(&workspace.sh)?;
     }
-    let mut timings = Vec::new();
-    let outcome = STEPS.iter().try_for_each(|&(name, step)| {
+    let (mut lints, mut timings) = (Lints::start(workspace), Vec::new());
+    let mut timed = |name, step: &mut dyn FnMut() -> Result<()>| {
         eprintln!("\n==> {name}");
         let start = Instant::now();
-        let outcome = step(workspace);
+        let outcome = step();
         let timing = Timing { name, elapsed: start.elapsed(), passed: outcome.is_ok() };
         eprintln!("<== {timing}");
         timings.push(timing);
         outcome.with_context(|| format!("step `{name}` failed"))
-    });
+    };
+    let steps = STEPS.iter().try_for_each(|&(name, step)| timed(name, &mut || step(workspace)));
+    // Awaited after a failure too, so that no compiler outlives this.
+    let outcome = steps.and(timed("lints", &mut || lints.finish()));
 
     let elapsed = timings.iter().map(|timing| timing.elapsed).sum();
     timings.push(Timing { name: "total", elapsed, passed: outcome.is_ok() });
@@ -68,15 +69,4 @@ impl std::fmt::Display for Timing {
 
 fn rustfmt(Workspace { sh, .. }: &Workspace) -> Result<()> {
     Ok(cmd!(sh, "cargo fmt --all --check").run()?)
-}
-
-fn clippy(Workspace { sh, .. }: &Workspace) -> Result<()> {
-    cmd!(sh, "cargo clippy --workspace --all-targets --all-features -- --deny warnings").run()?;
-    // The command turns their optional parts on, so only this sees the crates without them.
-    let bare = ["--package=xlane-device", "--package=xqueue-preempt", "--no-default-features"];
-    Ok(cmd!(sh, "cargo clippy {bare...} -- --deny warnings").run()?)
-}
-
-fn rustdoc(Workspace { sh, .. }: &Workspace) -> Result<()> {
-    Ok(cmd!(sh, "cargo doc --workspace --no-deps").env("RUSTDOCFLAGS", "--deny warnings").run()?)
 }

@@ -8,6 +8,7 @@ mod e2e;
 mod gpu_test;
 mod kernels;
 mod layering;
+mod lints;
 mod namespace;
 mod prerequisite;
 mod python;
@@ -27,8 +28,10 @@ use crate::workspace::Workspace;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Run every check: format, lints, docs, layering, tests, benches and examples
+    /// Run every check: format, lints, docs, layering, tests and examples
     Ci,
+    /// Run every benchmark once, measuring nothing
+    Benches,
     /// Rewrite the generated code from its tables
     Codegen {
         /// Change nothing, and fail if a file is stale
@@ -66,6 +69,7 @@ fn run(task: Task) -> Result<()> {
     let workspace = Workspace::load()?;
     match task {
         Task::Ci => ci::run(&workspace),
+        Task::Benches => suites::benches(&workspace),
         Task::Codegen { check: true } => codegen::check(&workspace),
         Task::Codegen { check: false } => codegen::rewrite(&workspace),
         Task::Kernels(options) => kernels::run(&workspace, options),

@@ -1,4 +1,4 @@
-//! Runs the tests, benches and examples out of one build.
+//! Runs the tests and examples out of one build.
 //!
 //! Every command names `--workspace` and then picks targets. Picking packages instead would change
 //! which features Cargo unifies, and so build the dependencies again.
@@ -14,14 +14,13 @@ use crate::workspace::Workspace;
 const INTEGRATION_PACKAGE: &str = "xlane-tests";
 
 pub(crate) fn build(workspace: &Workspace) -> Result<Vec<Artifact>> {
-    workspace.build(&["--workspace", "--all-targets"])
+    workspace.build(&["--workspace", "--lib", "--bins", "--tests", "--examples"])
 }
 
 /// Every test but the multi-process ones.
 pub(crate) fn unit(workspace: &Workspace) -> Result<()> {
-    let tests = select(workspace, "--test", |package, target| {
-        target.is_test() && package != INTEGRATION_PACKAGE
-    })?;
+    let tests =
+        select(workspace, |package, target| target.is_test() && package != INTEGRATION_PACKAGE)?;
     Ok(cmd!(workspace.sh, "cargo test --workspace --lib --bins {tests...}").run()?)
 }
 
@@ -31,9 +30,8 @@ pub(crate) fn doc(workspace: &Workspace) -> Result<()> {
 
 pub(crate) fn integration(workspace: &Workspace, filters: &[String]) -> Result<()> {
     let sh = &workspace.sh;
-    let tests = &select(workspace, "--test", |package, target| {
-        target.is_test() && package == INTEGRATION_PACKAGE
-    })?;
+    let tests =
+        &select(workspace, |package, target| target.is_test() && package == INTEGRATION_PACKAGE)?;
     let cargo_test = || cmd!(sh, "cargo test --workspace --no-fail-fast {tests...}");
     ensure!(!tests.is_empty(), "the workspace has no test target in `{INTEGRATION_PACKAGE}`");
     if !filters.is_empty() {
@@ -44,11 +42,10 @@ pub(crate) fn integration(workspace: &Workspace, filters: &[String]) -> Result<(
     Ok(cargo_test().args(["--", "--test-threads=2"]).args(filters).run()?)
 }
 
-/// Under `cargo test`, criterion runs each benchmark once and measures nothing.
+/// Under `cargo test`, criterion runs each benchmark once and measures nothing. Building them takes
+/// minutes, so `cargo xtask ci` only lints them.
 pub(crate) fn benches(workspace: &Workspace) -> Result<()> {
-    let benches = select(workspace, "--bench", |_, target| target.is_bench())?;
-    ensure!(!benches.is_empty(), "the workspace has no bench");
-    Ok(cmd!(workspace.sh, "cargo test --workspace {benches...}").run()?)
+    Ok(cmd!(workspace.sh, "cargo test --workspace --bench *").run()?)
 }
 
 /// Runs the executables directly, because `cargo run` has no `--workspace`.
@@ -70,12 +67,11 @@ pub(crate) fn examples(workspace: &Workspace) -> Result<()> {
 /// Builds everything, so that tests find the `xlane` command, and names the wanted targets.
 fn select(
     workspace: &Workspace,
-    flag: &str,
     wanted: impl Fn(&str, &Target) -> bool,
 ) -> Result<BTreeSet<String>> {
     Ok(build(workspace)?
         .iter()
         .filter(|artifact| wanted(workspace.package_of(artifact), &artifact.target))
-        .map(|artifact| format!("{flag}={}", artifact.target.name))
+        .map(|artifact| format!("--test={}", artifact.target.name))
         .collect())
 }

@@ -11,7 +11,11 @@ use crate::workspace::Workspace;
 #[derive(clap::Subcommand, Clone, Copy)]
 pub(crate) enum Framework {
     /// Prefill and decode in two processes, bit for bit as in one
-    Transformers,
+    Transformers {
+        /// Only install what it needs
+        #[arg(long)]
+        prepare: bool,
+    },
     /// Prefill and decode in two vLLM servers on the CPU, through aborts and a restart
     Vllm,
     /// Build the wheel, install it outside the checkout, and run the README's example
@@ -20,7 +24,10 @@ pub(crate) enum Framework {
 
 pub(crate) fn run(workspace: &Workspace, framework: Framework) -> Result<()> {
     match framework {
-        Framework::Transformers => transformers::run(workspace),
+        Framework::Transformers { prepare: true } => {
+            transformers::environment(&workspace.sh).map(drop)
+        }
+        Framework::Transformers { prepare: false } => transformers::run(workspace),
         Framework::Vllm => vllm::run(workspace),
         Framework::Wheel => wheel::run(workspace),
     }

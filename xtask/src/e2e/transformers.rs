@@ -21,7 +21,7 @@ pub(super) fn run(workspace: &Workspace) -> Result<()> {
 }
 
 /// conda-forge's torch is built for the CPU alone, and so is a tenth of the size of PyPI's.
-fn environment(sh: &Shell) -> Result<PathBuf> {
+pub(super) fn environment(sh: &Shell) -> Result<PathBuf> {
     if cmd!(sh, "micromamba --version").output().is_err() {
         let dir = venv::cache_dir(sh, "transformers-pypi")?;
         return venv::ensure(sh, &dir, &[&PACKAGES[..], &["torch"]].concat());

@@ -29,12 +29,12 @@ fn record_file(workspace: &Workspace) -> PathBuf {
     workspace.metadata.target_directory.join("tmp/back-ends.tsv").into()
 }
 
-/// Runs the multi-process tests, and keeps their record.
+/// Runs the multi-process tests but for the largest transfers, and keeps their record.
 pub(crate) fn record(workspace: &Workspace) -> Result<()> {
     let file = record_file(workspace);
     workspace.sh.write_file(&file, "")?;
     let _variable = workspace.sh.push_env(RECORD_VARIABLE, file);
-    suites::integration(workspace, &[])
+    suites::integration(workspace, &[], Some(suites::LARGEST_TRANSFERS))
 }
 
 /// Prints what was [recorded](record).

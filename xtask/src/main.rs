@@ -1,6 +1,7 @@
 //! The project's automation, run as `cargo xtask <task>`.
 
 mod backends;
+mod background;
 mod ci;
 mod codegen;
 mod compare;
@@ -8,7 +9,6 @@ mod e2e;
 mod gpu_test;
 mod kernels;
 mod layering;
-mod lints;
 mod namespace;
 mod prerequisite;
 mod python;
@@ -73,7 +73,7 @@ fn run(task: Task) -> Result<()> {
         Task::Codegen { check: true } => codegen::check(&workspace),
         Task::Codegen { check: false } => codegen::rewrite(&workspace),
         Task::Kernels(options) => kernels::run(&workspace, options),
-        Task::Integration { filters } => suites::integration(&workspace, &filters),
+        Task::Integration { filters } => suites::integration(&workspace, &filters, None),
         Task::Python { pytest_args } => {
             python::lint(&workspace)?;
             python::test_with(&workspace, &pytest_args)

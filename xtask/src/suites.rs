@@ -12,6 +12,8 @@ use xshell::cmd;
 use crate::workspace::Workspace;
 
 const INTEGRATION_PACKAGE: &str = "xlane-tests";
+/// The module of the tests that move gigabytes, or millions of pieces.
+pub(crate) const LARGEST_TRANSFERS: &str = "limits_are_named::scale::";
 
 pub(crate) fn build(workspace: &Workspace) -> Result<Vec<Artifact>> {
     workspace.build(&["--workspace", "--lib", "--bins", "--tests", "--examples"])
@@ -28,7 +30,11 @@ pub(crate) fn doc(workspace: &Workspace) -> Result<()> {
     Ok(cmd!(workspace.sh, "cargo test --workspace --doc").run()?)
 }
 
-pub(crate) fn integration(workspace: &Workspace, filters: &[String]) -> Result<()> {
+pub(crate) fn integration(
+    workspace: &Workspace,
+    filters: &[String],
+    skipped: Option<&str>,
+) -> Result<()> {
     let sh = &workspace.sh;
     let tests =
         &select(workspace, |package, target| target.is_test() && package == INTEGRATION_PACKAGE)?;
@@ -39,7 +45,11 @@ pub(crate) fn integration(workspace: &Workspace, filters: &[String]) -> Result<(
         ensure!(listed.contains(": test"), "no test's name contains `{}`", filters.join("` or `"));
     }
     // Each test starts processes of its own and keeps to deadlines.
-    Ok(cargo_test().args(["--", "--test-threads=2"]).args(filters).run()?)
+    Ok(cargo_test()
+        .args(["--", "--test-threads=2"])
+        .args(skipped.map(|it| format!("--skip={it}")))
+        .args(filters)
+        .run()?)
 }
 
 /// Under `cargo test`, criterion runs each benchmark once and measures nothing. Building them takes

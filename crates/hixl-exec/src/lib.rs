@@ -37,6 +37,7 @@
 mod device;
 mod engine;
 mod executor;
+mod fabric;
 mod gate;
 mod link;
 mod lockfree;

@@ -109,6 +109,13 @@ pub enum Transport {
     Tcp,
 }
 
+impl Transport {
+    /// Whether it is a [fabric](crate::fabric), which both ends have to ask for.
+    pub(crate) fn is_fabric(self) -> bool {
+        !matches!(self, Self::Auto | Self::Shm | Self::Tcp)
+    }
+}
+
 /// How an engine fetches memory that a peer on this host registered rather than allocated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]

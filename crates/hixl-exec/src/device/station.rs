@@ -158,6 +158,10 @@ impl Station {
         self.has_work.notify_all();
     }
 
+    pub(crate) fn is_fenced(&self) -> bool {
+        self.queue.lock().fences > 0
+    }
+
     pub(super) fn is_stopped(&self) -> bool {
         self.queue.lock().copies.is_closed()
     }

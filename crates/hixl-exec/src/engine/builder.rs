@@ -9,6 +9,7 @@ use xlane_net::{Address, Listener, Secret, Server};
 
 use super::{Core, Engine, Running};
 use crate::device::Stations;
+use crate::fabric::Carrier;
 use crate::link::setup;
 use crate::mail::Mailroom;
 use crate::memory::Registry;
@@ -116,11 +117,11 @@ impl EngineBuilder {
         let mut listeners = vec![Listener::tcp(&self.listen.parse()?)?];
         let bound = listeners[0].bound().expect("a TCP listener has an address");
         let address = Address::advertised(bound, self.advertise.as_deref())?;
-        if transport != Transport::Tcp {
+        if matches!(transport, Transport::Auto | Transport::Shm) {
             listeners.push(Listener::local(&setup::local_socket_name(life))?);
         }
 
-        let registry = Registry::new(life)?;
+        let registry = Registry::new(life, Carrier::open(transport)?)?;
         let life_address = registry.words.life_address();
         let core = Arc::new(Core {
             card: Card { life, address, transport, peer_timeout, life_address },

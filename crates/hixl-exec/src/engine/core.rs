@@ -85,6 +85,7 @@ impl Core {
         // A link is closed whether or not its peer answers in time.
         goodbyes.into_iter().for_each(|goodbye| drop(goodbye.wait()));
         self.runtime.stop();
+        self.registry.carrier.iter().for_each(|carrier| carrier.stop());
         self.stations.stop();
         self.mail.close();
         self.registry.quarantine.wait_for_loans(limit.deadline);

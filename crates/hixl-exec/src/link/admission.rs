@@ -46,6 +46,7 @@ impl Link {
         let op = if let Wanted::Read { .. } = wanted { Op::Read } else { Op::Write };
         let checked = self.core.registry.keyed(key).and_then(|node| {
             op.check_allowed(node.access, &node.bounds)?;
+            node.check_carried()?;
             Ok((node, Plan::with_room(pieces.into())?))
         });
         match checked {

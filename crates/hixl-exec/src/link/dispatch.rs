@@ -41,7 +41,10 @@ impl Link {
                 self.admit(head, Wanted::Write { source, notification }, inline)?;
             }
             Frame::More { id, ranges } => self.admit_more(id, ranges)?,
-            Frame::Abort { id } => self.abort(self.peers_own(id)?),
+            Frame::Abort { id } => {
+                self.end_loan(self.peers_own(id)?);
+                self.abort(id);
+            }
             Frame::Fence { link, id } => self.core.fence(link, id),
 
             Frame::Go { id } => match self.request(id) {
@@ -54,6 +57,22 @@ impl Link {
                 }
             }
             Frame::Answer { id, verdict } => self.answered(id, verdict),
+
+            Frame::Serving { epoch, server } => self.serving(epoch, server),
+            Frame::Lost { epoch } => self.replace_server(epoch),
+            Frame::Expose { id, address, key } => {
+                if let Some(Request::Fetch(job)) = self.request(id) {
+                    self.exposed(job, address, key);
+                }
+            }
+            Frame::Taken { id } => self.taken(id),
+            Frame::Vouch { id, verdict } => match (self.request(id), verdict) {
+                (Some(Request::Fetch(job)), Ok(())) => {
+                    job.moved(job.plan.bytes(), self.stream_path())
+                }
+                (Some(Request::Fetch(job)), Err(why)) => job.stop_soon(why),
+                _ => {}
+            },
 
             Frame::Notify { id, payload } => {
                 if let Some(payload) = payload {
@@ -77,7 +96,17 @@ impl Link {
         self.send(&Frame::Found { id, offer });
     }
 
+    fn taken(&self, id: RequestId) {
+        self.end_loan(id);
+        match self.request(id) {
+            Some(Request::Feed(job)) => self.vouch(&job),
+            Some(Request::Push(push)) => self.vouch(&push.feed),
+            _ => {}
+        }
+    }
+
     fn answered(&self, id: RequestId, verdict: Result<Path>) {
+        self.end_loan(id);
         // The peer's own words for this would read as if they were about our end.
         let reword =
             |why: Error| if why.kind() == ErrorKind::Disconnected { peer_hung_up() } else { why };

@@ -86,9 +86,15 @@ impl Wiring {
             core: core.clone(),
             id: if self.dialled { self.id } else { far_end(self.id) },
             peer: self.peer,
-            transport: if neighbour.is_some() { Transport::Shm } else { Transport::Tcp },
+            transport: match core.card.transport {
+                Transport::Auto if neighbour.is_none() => Transport::Tcp,
+                Transport::Auto => Transport::Shm,
+                only => only,
+            },
             peer_key: self.peer_key,
             counters: Default::default(),
+            lender: Default::default(),
+            gets: Default::default(),
             control: Arc::downgrade(&control),
             neighbour: neighbour.as_ref().map(Arc::downgrade).unwrap_or_default(),
             control_task: core.runtime.control.reserve(),
@@ -275,6 +281,8 @@ impl Link {
             let why = self.mark_down(why);
             tracing::debug!(peer = %self.peer.address, "link is down: {why}");
             self.end_admission();
+            self.stop_getting();
+            self.stop_lending();
             self.requests().iter().for_each(|request| request.stop_soon(why.clone()));
             for feeds in [&self.urgent_feeds, &self.bulk_feeds] {
                 let _dropped_after_unlocking = std::mem::take(&mut *feeds.lock());

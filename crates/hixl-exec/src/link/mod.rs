@@ -38,6 +38,7 @@ use self::loans::Loans;
 use self::pipe::Pipe;
 use self::windows::Windows;
 use crate::engine::Core;
+use crate::fabric::{self, Carrier, Lender};
 use crate::memory::Key;
 use crate::outcome::{Outcome, Stop};
 use crate::pending::{Pending, TimeLimit};
@@ -55,6 +56,9 @@ pub(crate) struct Link {
     /// The peer's word for this link. Nothing copied after it is revoked can be trusted.
     pub(crate) peer_key: Key,
     pub(crate) counters: Counters,
+    /// Its two sides on the fabric, if the engine has one.
+    pub(crate) lender: Lender,
+    pub(crate) gets: fabric::Queue,
 
     // The link's tasks own these, so that a handle on a dead link pins no descriptor or mapping.
     control: Weak<Pipe>,
@@ -147,8 +151,16 @@ impl Link {
         self.requests.lock().values().cloned().collect()
     }
 
-    /// Has the lanes send the bytes of `job`.
-    pub(crate) fn feed(&self, job: Arc<Job>) {
+    /// The engine's fabric. If it has one, the link has no lanes.
+    pub(crate) fn carrier(&self) -> Option<&Arc<Carrier>> {
+        self.core.registry.carrier.as_ref()
+    }
+
+    /// Has the lanes send the bytes of `job`, or the peer get them.
+    pub(crate) fn feed(self: &Arc<Self>, job: Arc<Job>) {
+        if self.carrier().is_some() {
+            return self.expose(&job);
+        }
         self.feeds(job.priority).lock().push(job);
         self.lane_tasks.iter().for_each(TaskHandle::kick);
     }
@@ -162,9 +174,13 @@ impl Link {
         self.neighbour.upgrade()
     }
 
-    /// The path of bytes that go through this link's pipes.
+    /// The path of bytes that go through this link's pipes, or its fabric.
     pub(crate) fn stream_path(&self) -> Path {
-        if self.transport == Transport::Tcp { Path::Tcp } else { Path::Ring }
+        match self.carrier() {
+            Some(carrier) => carrier.fabric.path(),
+            None if self.transport == Transport::Tcp => Path::Tcp,
+            None => Path::Ring,
+        }
     }
 
     pub(crate) fn record(&self, event: Event) {

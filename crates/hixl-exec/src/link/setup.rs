@@ -84,6 +84,10 @@ impl Setup<'_> {
         let (ours, theirs) = (self.core.card.transport, peer.transport);
         let unsupported = |why: &dyn std::fmt::Display| Error::new(ErrorKind::Unsupported, why);
         match (ours, theirs) {
+            _ if ours.is_fabric() && ours == theirs => self.join(connection, peer),
+            _ if ours.is_fabric() || theirs.is_fabric() => Err(unsupported(&format_args!(
+                "this end's transport is {ours} and the peer's is {theirs}; set both the same"
+            ))),
             (Transport::Shm, Transport::Tcp) | (Transport::Tcp, Transport::Shm) => {
                 Err(unsupported(&format_args!(
                     "this end allows only {ours} and the peer only {theirs}; use auto"
@@ -124,7 +128,8 @@ impl Setup<'_> {
     fn join(&self, mut connection: Connection, peer: Card) -> Result<Wiring> {
         let (id, word) =
             (u128::from_le_bytes(xlane_net::random()?), self.core.registry.words.issue()?);
-        let (card, streams) = (self.core.card.clone(), self.core.tcp_streams);
+        let card = self.core.card.clone();
+        let streams = if card.transport.is_fabric() { 0 } else { self.core.tcp_streams };
         connection.send(&Join::Link { id, card, key: word.key, streams }, self.deadline)?;
         let peer_key = connection.receive::<Result<Key>>(self.deadline)?;
         let peer_key = peer_key.map_err(|why| why.context("the peer refused"))?;
@@ -182,8 +187,9 @@ impl Setup<'_> {
         gathered: &mpsc::Receiver<(u8, Connection)>,
         count: u8,
     ) -> Result<Vec<Connection>> {
+        let least = if self.core.card.transport.is_fabric() { 0 } else { 2 };
         let mut streams = Vec::new();
-        while streams.len() < count.max(2).into() {
+        while streams.len() < count.max(least).into() {
             match gathered.recv_timeout(Duration::from_millis(100)) {
                 Ok(stream) => streams.push(stream),
                 Err(_) if first.has_hung_up() => return Err(super::pipe::peer_gone()),

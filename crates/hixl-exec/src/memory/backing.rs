@@ -81,7 +81,7 @@ impl Site {
 pub(crate) struct Held<'a> {
     pub(super) node: &'a Node,
     pub(super) backing: Pass<'a, Backing>,
-    pub(super) latch: &'a Latch,
+    pub(crate) latch: &'a Latch,
 }
 
 /// Who can touch the bytes.
@@ -92,6 +92,14 @@ pub(crate) enum Reach<'a> {
 }
 
 impl Held<'_> {
+    pub(crate) fn node(&self) -> &Node {
+        self.node
+    }
+
+    pub(crate) fn backing(&self) -> &Backing {
+        &self.backing
+    }
+
     #[inline]
     pub(crate) fn reach(&self) -> Reach<'_> {
         match &*self.backing {

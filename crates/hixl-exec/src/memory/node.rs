@@ -9,6 +9,7 @@ use xlane_core::{Error, ErrorKind, RangeSet, Result, limits};
 
 use super::{Backing, Bounds, Held, Key, Registry, Site, Word};
 use crate::Access;
+use crate::fabric::{Carrier, Enrolment};
 use crate::gate::Gate;
 use crate::wire::{Offer, Place};
 
@@ -22,6 +23,7 @@ pub(crate) struct Node {
     pub(crate) bounds: Bounds,
     pub(crate) place: Place,
     pub(crate) site: Site,
+    pub(crate) enrolment: Option<Arc<Enrolment>>,
     word: Word,
     memory: Gate<Backing>,
     parent: Option<Arc<Node>>,
@@ -43,8 +45,13 @@ impl Node {
         access: Access,
     ) -> Result<Arc<Self>> {
         let bounds = region_bounds(name, backing.check()?)?;
-        let (vacant, word) = (registry.vacancy(name)?, registry.words.issue()?);
+        let word = registry.words.issue()?;
         let (place, site) = backing.locate(word.key);
+        let enrol =
+            |it: &Carrier| Enrolment::new(&*it.fabric, &backing, place.address, bounds.size);
+        // This can take seconds, so it comes before the name is locked.
+        let enrolment = registry.carrier.as_deref().map(enrol).transpose()?;
+        let vacant = registry.vacancy(name)?;
         let node = Arc::new(Self {
             registry: registry.clone(),
             name: Some(name.into()),
@@ -52,6 +59,7 @@ impl Node {
             bounds,
             place,
             site,
+            enrolment,
             word,
             memory: Gate::new(backing),
             parent: None,
@@ -114,6 +122,7 @@ impl Node {
             bounds,
             place: Place { address: address + offset, offset: start + offset, home },
             site: self.site.clone(),
+            enrolment: self.enrolment.clone(),
             word: self.registry.words.issue()?,
             memory: Gate::new(held.backing.clone()),
             parent: Some(self.clone()),
@@ -151,6 +160,13 @@ impl Node {
 
     pub(crate) fn check_open(&self) -> Result<()> {
         if self.memory.is_closed() { Err(self.revoked()) } else { Ok(()) }
+    }
+
+    /// Refuses memory that the engine's fabric does not carry.
+    pub(crate) fn check_carried(&self) -> Result<()> {
+        let Some(enrolment) = &self.enrolment else { return Ok(()) };
+        let _held = self.hold()?;
+        enrolment.registration().map(drop).map_err(|why| why.context(&self.bounds.label))
     }
 
     #[cold]
@@ -204,6 +220,12 @@ impl Node {
         }
         let watchers = std::mem::take(&mut self.watchers.lock().waiting);
         watchers.into_values().for_each(|on_close| on_close(self.revoked()));
+        let enrolment = self.enrolment.as_ref().filter(|_| self.parent.is_none());
+        if let Some(Err(stuck)) = enrolment.map(|enrolment| enrolment.end()) {
+            // The fabric may go on reading the memory.
+            std::mem::forget(closed);
+            return Err(stuck);
+        }
         closed
     }
 }

@@ -7,6 +7,7 @@ use xlane_core::{Error, ErrorKind, Result, limits};
 use super::words::Words;
 use super::{Key, Node};
 use crate::device::Quarantine;
+use crate::fabric::Carrier;
 use crate::wire::Life;
 
 /// An engine's open regions and grants, as peers find them.
@@ -14,14 +15,16 @@ pub(crate) struct Registry {
     pub(crate) life: Life,
     pub(crate) words: Arc<Words>,
     pub(crate) quarantine: Arc<Quarantine>,
+    /// The fabric that each region is registered with, if the engine has one.
+    pub(crate) carrier: Option<Arc<Carrier>>,
     pub(super) by_name: DashMap<Box<str>, Arc<Node>>,
     pub(super) by_key: DashMap<Key, Arc<Node>, FxBuildHasher>,
 }
 
 impl Registry {
-    pub(crate) fn new(life: Life) -> Result<Arc<Self>> {
+    pub(crate) fn new(life: Life, carrier: Option<Arc<Carrier>>) -> Result<Arc<Self>> {
         let (quarantine, by_name, by_key) = Default::default();
-        Ok(Arc::new(Self { life, words: Words::new(life)?, quarantine, by_name, by_key }))
+        Ok(Arc::new(Self { life, words: Words::new(life)?, quarantine, carrier, by_name, by_key }))
     }
 
     /// Whether a region could have this name now.

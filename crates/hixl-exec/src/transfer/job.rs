@@ -10,7 +10,7 @@ use xlane_device::host::Stores;
 
 use crate::Path;
 use crate::device::{Station, Trip};
-use crate::gate::{Gate, Pass};
+use crate::gate::{Gate, Latch, Pass};
 use crate::memory::{Held, Node, Watch};
 use crate::outcome::Stop;
 use crate::plan::Plan;
@@ -47,7 +47,21 @@ struct Sequel {
 /// Keeps both the job and its memory open.
 pub(crate) struct HeldJob<'a> {
     memory: Held<'a>,
+    latch: &'a Latch,
     _job: Pass<'a, ()>,
+}
+
+impl HeldJob<'_> {
+    /// Whether nobody is waiting for this to be let go.
+    pub(crate) fn is_wanted(&self) -> bool {
+        !self.latch.is_closed() && !self.memory.latch.is_closed()
+    }
+
+    /// The memory will go on being written after this is let go, so no close may succeed.
+    pub(crate) fn jam(&self) {
+        self.latch.jam();
+        self.memory.latch.jam();
+    }
 }
 
 impl<'a> Deref for HeldJob<'a> {
@@ -96,7 +110,8 @@ impl Job {
 
     pub(crate) fn hold(&self) -> Result<HeldJob<'_>> {
         let ended = || Error::new(ErrorKind::Cancelled, "the transfer has ended");
-        Ok(HeldJob { _job: self.gate.enter().ok_or_else(ended)?, memory: self.node.hold()? })
+        let _job = self.gate.enter().ok_or_else(ended)?;
+        Ok(HeldJob { _job, latch: self.gate.latch(), memory: self.node.hold()? })
     }
 
     pub(crate) fn has_ended(&self) -> bool {
@@ -220,7 +235,7 @@ mod tests {
 
     #[test]
     fn a_chunk_that_never_lets_go_puts_its_memory_out_of_use() {
-        let (registry, memory) = (Registry::new(1).unwrap(), HostMemory::from_buffer([0; 8]));
+        let (registry, memory) = (Registry::new(1, None).unwrap(), HostMemory::from_buffer([0; 8]));
         let root =
             Node::root(&registry, "kv", Backing::host(memory.into()), Access::READ_WRITE).unwrap();
         let node = root.view("part", 0..4, Access::READ_WRITE).unwrap();

@@ -17,7 +17,7 @@ mod write;
 use std::sync::Arc;
 
 pub(crate) use direct_job::DirectJob;
-pub(crate) use job::{Job, Spec};
+pub(crate) use job::{HeldJob, Job, Spec};
 pub(crate) use local::copy;
 pub(crate) use notice::{Notice, notify};
 pub(crate) use op::Op;
@@ -101,6 +101,7 @@ fn check<'a>(link: &'a Arc<Link>, call: Call<'a>) -> Result<Checked<'a>> {
     let remote = &*remote.offer;
     link.core.check_owns(local)?;
     local.check_open()?;
+    local.check_carried()?;
     link.check()?;
     check_life(link, remote)?;
     op.check_allowed(remote.access, &remote.bounds)?;
@@ -153,7 +154,7 @@ fn failed(link: &Link, op: Op, why: Error) -> Error {
 
 /// Whether the bytes of `plan` should travel inside a frame.
 fn goes_inline(link: &Link, plan: &Plan) -> bool {
-    let small = plan.as_one_chunk(INLINE_BYTES).is_some();
+    let small = link.carrier().is_none() && plan.as_one_chunk(INLINE_BYTES).is_some();
     plan.bytes() == 0 || (small && link.pending_transfers() <= INLINE_PENDING)
 }
 

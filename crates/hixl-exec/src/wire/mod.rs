@@ -11,7 +11,7 @@ use crate::memory::{Bounds, Key};
 use crate::{Access, Path, Transport};
 
 /// The version of the frames, of tickets and of the shared pages.
-pub(crate) const VERSION: u64 = 2;
+pub(crate) const VERSION: u64 = 3;
 /// The most pieces in a frame. Longer lists are cut up, so that other frames can pass them.
 pub(crate) const FRAME_PIECES: usize = 2048;
 /// The longest frame: a message, with room for the request that it may be attached to.
@@ -24,6 +24,8 @@ pub(crate) type Life = u128;
 pub(crate) type LinkId = u128;
 /// A request's number on its link: even from the end that dialled, odd from the other.
 pub(crate) type RequestId = u64;
+/// The number of one of the [fabric](crate::fabric) servers that an end of a link starts in turn.
+pub(crate) type Epoch = u64;
 
 /// Who an engine is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -219,6 +221,32 @@ pub(crate) enum Frame<'a> {
     /// The region is closed, and its memory cannot be freed until the import is.
     Recall {
         region: Key,
+    },
+    /// How to reach the sender's server on the fabric or, with nothing, that it has stopped.
+    Serving {
+        epoch: Epoch,
+        #[serde(borrow, with = "serde_bytes")]
+        server: Option<&'a [u8]>,
+    },
+    /// The sender has closed a client in mid-get, and needs a new server.
+    Lost {
+        epoch: Epoch,
+    },
+    /// The source of a request may be got. Its offsets count from `address`.
+    Expose {
+        id: RequestId,
+        address: u64,
+        #[serde(with = "serde_bytes")]
+        key: &'a [u8],
+    },
+    /// Every get of the request has completed. Answered by `Vouch`, or by the request's failure.
+    Taken {
+        id: RequestId,
+    },
+    /// The source was still live after `Taken`. A failure may come at any time.
+    Vouch {
+        id: RequestId,
+        verdict: Result<()>,
     },
 }
 

@@ -4,7 +4,18 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use crate::generated::Functions;
-use crate::{Attempt, Library, LoadError, search};
+use crate::search::Wanted;
+use crate::{Attempt, Library, LoadError};
+
+/// The environment variable that names the one library to try.
+pub const LIBRARY_VARIABLE: &str = "XLANE_ACL_LIBRARY";
+
+const WANTED: Wanted = Wanted {
+    title: "the Ascend runtime",
+    names: &["libacl_rt.so", "libascendcl.so"],
+    variable: LIBRARY_VARIABLE,
+    oldest_release: "8.5.0",
+};
 
 /// The functions of one ACL library, which stays loaded until the process ends.
 ///
@@ -28,16 +39,8 @@ impl Acl {
     ///
     /// These variables choose code to run, so they are trusted as `LD_LIBRARY_PATH` is.
     pub fn load() -> Result<Self, LoadError> {
-        let (paths, cure) = search::candidates(|name| std::env::var_os(name));
-        let mut attempts = Vec::new();
-        for path in paths {
-            // SAFETY: whoever set up the process put ACL under this name.
-            match unsafe { Self::attempt(path) } {
-                Ok(acl) => return Ok(acl),
-                Err(attempt) => attempts.push(attempt),
-            }
-        }
-        Err(LoadError { attempts, cure })
+        // SAFETY: whoever set up the process put ACL under these names.
+        WANTED.find(|path| unsafe { Self::attempt(path) })
     }
 
     /// Opens one library. A name with no `/` is left to the dynamic linker to find.
@@ -48,10 +51,7 @@ impl Acl {
     /// ACL function must have that function's signature.
     pub unsafe fn open(path: impl AsRef<Path>) -> Result<Self, LoadError> {
         // SAFETY: the caller vouches for the library.
-        unsafe { Self::attempt(path.as_ref().into()) }.map_err(|attempt| LoadError {
-            attempts: vec![attempt],
-            cure: "give the path of libacl_rt.so from CANN 8.5.0 or later",
-        })
+        unsafe { Self::attempt(path.as_ref().into()) }.map_err(|attempt| WANTED.refusal(attempt))
     }
 
     /// The name or path by which the library was opened.

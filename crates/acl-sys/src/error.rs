@@ -1,13 +1,14 @@
-//! Why no runtime could be opened.
+//! Why no library could be opened.
 
 use std::fmt;
 use std::path::PathBuf;
 
-/// No usable ACL library was found. The message lists all that was tried, and the cure.
+/// No usable library was found. The message lists all that was tried, and the cure.
 #[derive(Clone, Debug, thiserror::Error)]
 pub struct LoadError {
+    pub(crate) title: &'static str,
     pub(crate) attempts: Vec<Attempt>,
-    pub(crate) cure: &'static str,
+    pub(crate) cure: String,
 }
 
 impl LoadError {
@@ -19,7 +20,7 @@ impl LoadError {
 
 impl fmt::Display for LoadError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot load the Ascend runtime: {}. Tried:", self.cure)?;
+        write!(f, "cannot load {}: {}. Tried:", self.title, self.cure)?;
         self.attempts.iter().try_for_each(|attempt| write!(f, "\n  {attempt}"))
     }
 }
@@ -45,4 +46,9 @@ pub enum Reason {
     /// It lacks this function, which every supported release has.
     #[error("it lacks the function `{0}`")]
     MissingSymbol(String),
+    /// It is HIXL from CANN 9.0.0, which would misread what it is given.
+    #[error(
+        "it is from CANN 9.0.0, which lays out its structs otherwise; 9.1.0 or later is needed"
+    )]
+    OldHixl,
 }

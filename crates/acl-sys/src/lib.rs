@@ -21,7 +21,8 @@
 //! Everything keeps its C name. Functions are methods of [`Acl`], and their types are in
 //! [`signature`]. An enum is an integer with associated constants, because a library may return
 //! any value. All of it is generated from `acl-abi.toml`, and the layout of every struct and union
-//! is checked against that table at compile time.
+//! is checked against that table at compile time. [`hixl`] is the same for the library that
+//! moves memory between NPUs.
 //!
 //! # Depending on this crate
 //!
@@ -34,11 +35,13 @@ mod error;
 #[expect(unsafe_code)]
 mod generated;
 #[expect(unsafe_code)]
+pub mod hixl;
+#[expect(unsafe_code)]
 mod library;
 mod search;
 
-pub use acl::Acl;
+pub use acl::{Acl, LIBRARY_VARIABLE};
 pub use error::{Attempt, LoadError, Reason};
 pub use generated::*;
+use hixl::Hixl;
 use library::Library;
-pub use search::LIBRARY_VARIABLE;

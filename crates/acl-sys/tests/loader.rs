@@ -75,6 +75,23 @@ fn a_missing_required_function_is_named() {
 }
 
 #[test]
+fn hixl_from_cann_9_0_0_is_refused_with_the_release_that_is_needed() {
+    let dir = tempdir().unwrap();
+    let open = |name, missing: &[&str]| {
+        // SAFETY: the library is ours, and nothing in it is called.
+        unsafe { hixl::Hixl::open(install(dir.path(), name, missing)) }
+    };
+    open("new.so", &[]).unwrap();
+    let old = open("old.so", &["HixlCSClientBatchPutSync", "HixlCSClientBatchGetSync"]);
+    let message = old.unwrap_err().to_string();
+    assert!(message.contains("old.so: it is from CANN 9.0.0"), "{message}");
+    assert!(message.ends_with("9.1.0 or later is needed"), "{message}");
+
+    let other = open("other.so", &["HixlCSServerCreate"]).unwrap_err();
+    assert_eq!(other.attempts()[0].reason, Reason::MissingSymbol("HixlCSServerCreate".into()));
+}
+
+#[test]
 fn what_is_no_library_is_an_error() {
     let dir = tempdir().unwrap();
     let text = dir.path().join("text.so");

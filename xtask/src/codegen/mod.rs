@@ -24,11 +24,18 @@ struct Binding {
     owner: &'static str,
 }
 
-const BINDINGS: [Binding; 1] = [Binding {
-    table: "crates/acl-sys/acl-abi.toml",
-    folder: "crates/acl-sys/src/generated",
-    owner: "Acl",
-}];
+const BINDINGS: [Binding; 2] = [
+    Binding {
+        table: "crates/acl-sys/acl-abi.toml",
+        folder: "crates/acl-sys/src/generated",
+        owner: "Acl",
+    },
+    Binding {
+        table: "crates/acl-sys/hixl-abi.toml",
+        folder: "crates/acl-sys/src/hixl/generated",
+        owner: "Hixl",
+    },
+];
 
 pub(crate) fn rewrite(workspace: &Workspace) -> Result<()> {
     run(&workspace.sh, Mode::Rewrite)

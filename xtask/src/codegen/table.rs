@@ -27,6 +27,8 @@ pub(super) struct Table {
     /// By C type.
     pub(super) constants: Named<Named<i64>>,
     pub(super) errors: Named<i64>,
+    /// The C type of the errors, if it is not `int`.
+    pub(super) error_type: Option<String>,
     #[serde(rename = "source")]
     _source: IgnoredAny,
     #[serde(rename = "drift")]

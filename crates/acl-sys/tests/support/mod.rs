@@ -1,9 +1,9 @@
-//! Builds small libraries that export ACL's names.
+//! Builds small libraries that export the names of ACL and of HIXL.
 
 use std::path::Path;
 use std::process::Command;
 
-use acl_sys::signature::NAMES;
+use acl_sys::{hixl, signature};
 
 /// The functions that may be called. The others are only there to be found.
 const BODIES: &str = "
@@ -22,7 +22,8 @@ int aclrtMemcpy(void *to, size_t max, const void *from, size_t n, int kind) { \
 /// Writes a library to `path` that has every function but those `missing`.
 pub(crate) fn build_library(path: &Path, missing: &[&str]) {
     let defines = |code: &str, name: &str| code.contains(&format!(" {name}("));
-    let rest = NAMES.iter().filter(|name| !defines(BODIES, name));
+    let names = signature::NAMES.iter().chain(hixl::signature::NAMES);
+    let rest = names.filter(|name| !defines(BODIES, name));
     let lines =
         BODIES.lines().map(String::from).chain(rest.map(|name| format!("void {name}() {{}}")));
     let kept: Vec<_> =

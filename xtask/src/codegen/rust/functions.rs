@@ -69,6 +69,9 @@ pub(super) fn calls(table: &Table, owner: &str) -> Result<String> {
 }
 
 fn capabilities(table: &Table, owner: &str) -> String {
+    if table.capabilities.is_empty() {
+        return String::new();
+    }
     let (mut flags, mut tests) = (String::new(), String::new());
     for (bit, (name, meaning)) in table.capabilities.iter().enumerate() {
         let present: Vec<_> = (table.functions.iter())

@@ -8,30 +8,35 @@ use anyhow::{Context, Result};
 
 use super::table::{Named, Table};
 
-const ROOT: &str = "#![allow(non_camel_case_types, non_snake_case, clippy::too_many_arguments)]
-
-    mod constants;
-    mod functions;
-    pub mod signature;
-    mod types;
-
-    pub use constants::*;
-    pub use functions::Capabilities;
-    pub(crate) use functions::Functions;
-    pub use types::*;";
-
 /// The module's files, by name.
 ///
 /// The crate's root supplies `Library`, which finds symbols, its `Reason` for failing, and the
 /// struct `owner`, which keeps the generated `Functions` in a field `functions`.
 pub(super) fn module(table: &Table, owner: &str) -> Result<[(&'static str, String); 5]> {
     Ok([
-        ("mod.rs", ROOT.into()),
+        ("mod.rs", root(table)),
         ("constants.rs", values::constants(table)?),
         ("types.rs", types::all(table)?),
         ("signature.rs", functions::signatures(table)?),
         ("functions.rs", functions::calls(table, owner)?),
     ])
+}
+
+fn root(table: &Table) -> String {
+    let capabilities =
+        if table.capabilities.is_empty() { "" } else { "pub use functions::Capabilities;\n" };
+    format!(
+        "#![allow(non_camel_case_types, non_snake_case, clippy::too_many_arguments)]
+
+        mod constants;
+        mod functions;
+        pub mod signature;
+        mod types;
+
+        pub use constants::*;
+        {capabilities}pub(crate) use functions::Functions;
+        pub use types::*;"
+    )
 }
 
 /// The code for every item in turn. An error says which item it came from.

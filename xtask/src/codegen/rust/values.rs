@@ -9,14 +9,16 @@ use crate::codegen::table::{Named, Table};
 
 pub(super) fn constants(table: &Table) -> Result<String> {
     let constants = each("constants of type", &table.constants, typed)?;
-    let errors = typed("int", &table.errors).context("errors")?;
+    let error_type = table.error_type.as_deref().unwrap_or("int");
+    let code = c_type::integer(error_type, &table.errors).context("errors")?;
+    let errors = typed(error_type, &table.errors)?;
     let names = names(&table.errors);
     Ok(format!(
         "#![allow(missing_docs, reason = \"the name and the value are all that is known\")]
 
         {constants}{errors}
         /// The C name of an error code, or `None` for a code that the table lacks.
-        pub const fn name(code: i32) -> Option<&'static str> {{
+        pub const fn name(code: {code}) -> Option<&'static str> {{
             Some(match code {{ {names} _ => return None }})
         }}"
     ))

@@ -10,6 +10,7 @@ mod support;
 mod batches;
 mod contexts;
 mod controls;
+mod fabric;
 mod kernels;
 mod memory;
 mod observed;

@@ -88,6 +88,17 @@ impl<T: Copy> FromC for In<T> {
     }
 }
 
+/// Elements that are only read, and whose number is given elsewhere.
+pub(crate) struct ConstArray<T>(pub(crate) Array<T>);
+
+impl<T> FromC for ConstArray<T> {
+    type C = *const T;
+
+    unsafe fn from_c(raw: *const T) -> Option<Self> {
+        Some(Self(Array(raw.cast_mut())))
+    }
+}
+
 /// Where one result goes.
 pub(crate) struct Out<T>(*mut T);
 

@@ -78,27 +78,40 @@ pub(crate) use require;
 /// Exports a function, whose parameters are [`FromC`](crate::argument::FromC), under its own name.
 /// It does not compile unless its C signature is the one that `acl-sys` has.
 macro_rules! export {
-    ($(#[$meta:meta])* fn $name:ident($($parameter:ident: $type:ty),* $(,)?) -> Result $body:block) => {
+    ($($function:tt)+) => {
+        $crate::call::export_from! {
+            acl_sys::signature, acl_sys::aclError, std::convert::identity, $($function)+
+        }
+    };
+}
+pub(crate) use export;
+
+/// The same for any library, whose `$status` comes from one of ACL's by `$convert`.
+macro_rules! export_from {
+    (
+        $($signatures:ident)::+, $status:ty, $convert:path,
+        $(#[$meta:meta])* fn $name:ident($($parameter:ident: $type:ty),* $(,)?) -> Result $body:block
+    ) => {
         $(#[$meta])*
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name(
             $($parameter: <$type as $crate::argument::FromC>::C),*
-        ) -> acl_sys::aclError {
-            $crate::call::call(stringify!($name), || {
+        ) -> $status {
+            $convert($crate::call::call(stringify!($name), || {
                 $(
-                    // SAFETY: the caller keeps to ACL's header.
+                    // SAFETY: the caller keeps to the library's header.
                     let checked = unsafe { $crate::argument::FromC::from_c($parameter) };
                     let $parameter: $type =
                         checked.ok_or_else(|| $crate::call::unusable(stringify!($parameter)))?;
                 )*
                 $body
-            })
+            }))
         }
 
-        const _: acl_sys::signature::$name = $name;
+        const _: $($signatures)::+::$name = $name;
     };
 }
-pub(crate) use export;
+pub(crate) use export_from;
 
 pub(crate) fn unusable(parameter: &str) -> Failure {
     let message = format_args!("`{parameter}` is null or has an unknown flag");

@@ -1,5 +1,5 @@
 //! A stand-in for `libacl_rt.so`, with two simulated `Ascend910B1` devices. Tests reach it through
-//! `xlane_tests::stand_in`.
+//! `xlane_tests::stand_in`. The same file stands in for `libcann_hixl.so`.
 //!
 //! It is stricter than hardware: a call that breaks a rule of ACL's is refused, and recorded as a
 //! violation. It is not hardware, and shows nothing about speed.
@@ -33,6 +33,7 @@ mod copy;
 mod device;
 mod elf;
 mod event;
+mod hixl;
 mod ipc;
 mod kernel;
 mod launch;

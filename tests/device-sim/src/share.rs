@@ -56,17 +56,46 @@ impl Key {
         self.0 >> FIELD_BITS & FIELD_MASK
     }
 
+    fn record_name(self, kind: &str) -> String {
+        record_name(kind, self.0 >> (2 * FIELD_BITS))
+    }
+
+    fn path(self, descriptor: u64) -> String {
+        format!("/proc/{}/fd/{descriptor}", self.pid())
+    }
+
+    /// Whether its owner lives, and still exports it as `kind`.
+    pub fn is_offered(self, kind: &str) -> bool {
+        is_named(&self.path(self.descriptor()), &self.record_name(kind))
+    }
+
     /// Opens the owner's `descriptor`, if it is an anonymous file called `name`.
     fn open(self, descriptor: u64, name: &str) -> Option<File> {
-        let is_named = |path: &str| {
-            let expected = format!("/memfd:{name} (deleted)");
-            fs::read_link(path).is_ok_and(|link| link.as_os_str() == &*expected)
-        };
         // The number may have passed to another file, even between the look and the opening.
-        let path = format!("/proc/{}/fd/{descriptor}", self.pid());
-        let file = is_named(&path).then(|| File::options().read(true).write(true).open(path))?;
-        file.ok().filter(|file| is_named(&format!("/proc/self/fd/{}", file.as_raw_fd())))
+        let path = self.path(descriptor);
+        let file =
+            is_named(&path, name).then(|| File::options().read(true).write(true).open(path))?;
+        file.ok().filter(|file| is_named(&format!("/proc/self/fd/{}", file.as_raw_fd()), name))
     }
+
+    /// Maps the memory that the first numbers of its record describe.
+    fn map(self, described: [u64; 6]) -> Result<Physical> {
+        let [descriptor, inode, device, size, offset, len] = described;
+        let is_the_memory = |file: &File| file.metadata().is_ok_and(|file| file.ino() == inode);
+        let file = self.open(descriptor, "device-sim").filter(is_the_memory).ok_or_else(gone)?;
+        let bytes = Arc::new(Bytes::in_file(&file, size as usize)?);
+        let (device, offset, len) = (device as u32, offset as usize, len as usize);
+        Ok(Physical { device, bytes, offset, len, origin: Origin::Imported { _lease: None } })
+    }
+}
+
+fn is_named(path: &str, name: &str) -> bool {
+    let expected = format!("/memfd:{name} (deleted)");
+    fs::read_link(path).is_ok_and(|link| link.as_os_str() == &*expected)
+}
+
+fn gone() -> Error {
+    Error::new(Kind::Gone, "the key is wrong, or its owner has closed it or died")
 }
 
 /// The rest of a key is random, and is in the file's name with the kind of thing exported.
@@ -145,9 +174,8 @@ impl Drop for Lease {
 
 /// Imports what another process exported as `kind`. It stays readable even if the owner dies.
 pub fn import(kind: &str, key: Key) -> Result<Arc<Physical>> {
-    let gone = || Error::new(Kind::Gone, "the key is wrong, or its owner has closed it or died");
     let mut leases = LEASES.lock();
-    let name = record_name(kind, key.0 >> (2 * FIELD_BITS));
+    let name = key.record_name(kind);
     require!(key.pid() != *PID, Invalid, "a process cannot import its own memory");
     let opened = match leases.contains_key(&key) {
         true => None,
@@ -156,25 +184,25 @@ pub fn import(kind: &str, key: Key) -> Result<Arc<Physical>> {
     let record = opened.as_ref().unwrap_or_else(|| &leases[&key].0);
 
     let numbers = read_numbers(record).ok_or_else(gone)?;
-    let (&[descriptor, inode, device, size, offset, len], whitelist) =
-        numbers.split_first_chunk().ok_or_else(gone)?;
+    let (&described, whitelist) = numbers.split_first_chunk().ok_or_else(gone)?;
     let is_allowed = whitelist.contains(&ANYONE) || whitelist.contains(&identity());
     require!(is_allowed, Denied, "process {} is not on the owner's whitelist", identity());
     fcntl_lock(record, FlockOperation::NonBlockingLockShared).map_err(|_| gone())?;
     // The owner empties the record when it closes, which it may have done before the lock.
     record.metadata().ok().filter(|record| record.len() > 0).ok_or_else(gone)?;
 
-    let is_the_memory = |file: &File| file.metadata().is_ok_and(|file| file.ino() == inode);
-    let file = key.open(descriptor, "device-sim").filter(is_the_memory).ok_or_else(gone)?;
-    let bytes = Arc::new(Bytes::in_file(&file, size as usize)?);
+    let mut memory = key.map(described)?;
     leases.entry(key).or_insert_with(|| (opened.expect("it was not leased"), 0)).1 += 1;
-    Ok(Arc::new(Physical {
-        device: device as u32,
-        bytes,
-        offset: offset as usize,
-        len: len as usize,
-        origin: Origin::Imported { _lease: Lease(key) },
-    }))
+    memory.origin = Origin::Imported { _lease: Some(Lease(key)) };
+    Ok(Arc::new(memory))
+}
+
+/// Reaches what any process exported as `kind`, as a network card would. There is no whitelist, and
+/// the owner may take the memory away at any time: see [`Key::is_offered`].
+pub fn reach(kind: &str, key: Key) -> Result<Arc<Physical>> {
+    let record = key.open(key.descriptor(), &key.record_name(kind));
+    let described = record.and_then(|record| read_numbers(&record)?.first_chunk().copied());
+    key.map(described.ok_or_else(gone)?).map(Arc::new)
 }
 
 fn read_numbers(mut record: &File) -> Option<Vec<u64>> {

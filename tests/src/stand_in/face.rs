@@ -7,15 +7,20 @@ use std::sync::{LazyLock, OnceLock};
 use std::{env, fs};
 
 use acl_sys::Acl;
+use acl_sys::hixl::Hixl;
 use device_sim::face::{Read, Set};
 
 use super::{Control, Report};
 
-/// The stand-in for ACL.
-pub static ACL: Face = Face::new("libacl_stand_in.so", acl_sys::LIBRARY_VARIABLE, "ACL_STAND_IN");
+/// The stand-in for ACL and HIXL.
+pub static ACL: Face = Face::new(
+    "libacl_stand_in.so",
+    &[acl_sys::LIBRARY_VARIABLE, acl_sys::hixl::LIBRARY_VARIABLE],
+    "ACL_STAND_IN",
+);
 
 /// The stand-in for NVIDIA's driver.
-pub static CUDA: Face = Face::new("libcuda_stand_in.so", SEARCH_PATH, "CUDA_STAND_IN");
+pub static CUDA: Face = Face::new("libcuda_stand_in.so", &[SEARCH_PATH], "CUDA_STAND_IN");
 
 const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
 
@@ -26,12 +31,19 @@ pub fn acl() -> &'static Acl {
     &OPENED
 }
 
+/// The same for HIXL's.
+pub fn hixl() -> &'static Hixl {
+    // SAFETY: as for `acl`.
+    static OPENED: LazyLock<Hixl> = LazyLock::new(|| unsafe { Hixl::open(ACL.library()) }.unwrap());
+    &OPENED
+}
+
 /// A shared library that is built on `device-sim`, and that this package depends on.
 #[derive(Debug)]
 pub struct Face {
     file_name: &'static str,
-    /// The environment variable by which xlane is told to load it.
-    pub(super) library_variable: &'static str,
+    /// The environment variables by which xlane is told to load it.
+    pub(super) library_variables: &'static [&'static str],
     /// What its own environment variables begin with.
     pub(super) prefix: &'static str,
     path: OnceLock<PathBuf>,
@@ -41,10 +53,16 @@ pub struct Face {
 impl Face {
     pub(super) const fn new(
         file_name: &'static str,
-        library_variable: &'static str,
+        library_variables: &'static [&'static str],
         prefix: &'static str,
     ) -> Self {
-        Self { file_name, library_variable, prefix, path: OnceLock::new(), opened: OnceLock::new() }
+        Self {
+            file_name,
+            library_variables,
+            prefix,
+            path: OnceLock::new(),
+            opened: OnceLock::new(),
+        }
     }
 
     /// Its path. Cargo builds it into `deps`, which holds the running program or is beside it.
@@ -58,9 +76,9 @@ impl Face {
         })
     }
 
-    /// The value of its variable: its path, or a folder that has it under the real library's name.
+    /// The value of its variables: its path, or a folder that has it under the real library's name.
     pub(super) fn location(&self) -> PathBuf {
-        if self.library_variable != SEARCH_PATH {
+        if self.library_variables != [SEARCH_PATH] {
             return self.library().into();
         }
         let folder = self.library().with_extension("");

@@ -28,7 +28,7 @@ pub use device_sim::Report;
 pub use device_sim::control::{Control, Stall};
 pub use device_sim::memory::GARBAGE;
 pub use elf::KernelObject;
-pub use face::{ACL, CUDA, Face, acl};
+pub use face::{ACL, CUDA, Face, acl, hixl};
 pub use isolation::{Outcome, isolated};
 pub use peer::{Channel, Peer};
 pub use session::Session;

@@ -61,7 +61,7 @@ impl Session {
         let own = controls.map(|(name, value)| (name, value.into()));
         own.chain([("REPORT", self.report.path().into())])
             .map(|(name, value)| (format!("{}_{name}", face.prefix), value))
-            .chain([(face.library_variable.into(), face.location().into())])
+            .chain(face.library_variables.iter().map(|&name| (name.into(), face.location().into())))
             .chain(self.variables.clone())
             .collect()
     }

@@ -34,7 +34,10 @@ pub struct Physical {
 #[derive(Debug)]
 pub(crate) enum Origin {
     Allocated(File),
-    Imported { _lease: Lease },
+    /// One that was only [reached](crate::share::reach) has no lease.
+    Imported {
+        _lease: Option<Lease>,
+    },
 }
 
 impl Physical {

@@ -128,6 +128,13 @@ pub struct Span {
 }
 
 impl Span {
+    /// All of another process's memory, at the `address` that it has there.
+    pub fn remote(physical: Arc<Physical>, address: usize) -> Self {
+        let (len, device) = (physical.len, physical.device);
+        let region = Arc::new(Region::on_device(Class::Imported, address, physical, device));
+        Self { region, address, len }
+    }
+
     /// What the memory is.
     pub fn class(&self) -> Class {
         self.region.class

@@ -31,6 +31,7 @@ mod export;
 pub mod host;
 
 pub use accelerator::Accelerator;
+pub use ascend::hixl;
 pub use backends::{BackendSurvey, DeviceInfo, open, survey};
 pub use xlane_core::{
     Capabilities, Command, CopyRange, Deadline, Device, DeviceId, Error, ErrorKind, Event,

@@ -1,5 +1,6 @@
 //! What a back end provides: raw calls, with no ownership and no checks.
 
+use std::any::Any;
 use std::ffi::{CStr, c_void};
 
 use xlane_core::{CopyRange, Error, ErrorKind, Importer, Priority, Result};
@@ -91,7 +92,7 @@ pub(crate) type HostCallback = unsafe extern "C" fn(*mut c_void);
 /// # Safety of the methods
 /// Every [`Raw`] and [`Resource`] passed in came from this driver and is not yet released. Every
 /// address range lies in live memory of the stated kind, until the device has finished with it.
-pub(crate) trait Driver: Send + Sync {
+pub(crate) trait Driver: Any + Send + Sync {
     fn description(&self) -> &Description;
 
     /// Makes the device's shared context current on this thread, and leaves it so.

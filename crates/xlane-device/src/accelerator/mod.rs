@@ -114,7 +114,7 @@ impl Accelerator {
         self.enable_peer_access(&memory.device)
     }
 
-    fn driver(&self) -> Result<&dyn Driver> {
+    pub(crate) fn driver(&self) -> Result<&dyn Driver> {
         self.opened.driver()
     }
 

@@ -9,6 +9,7 @@ mod copy;
 mod driver;
 mod error;
 mod exit;
+pub mod hixl;
 mod kernel;
 mod memory;
 mod runtime;

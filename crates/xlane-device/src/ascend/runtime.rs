@@ -87,15 +87,17 @@ fn library() -> Result<&'static Acl> {
     if let Some(acl) = LOADED.get() {
         return Ok(acl);
     }
-    let acl = Acl::load().map_err(|error| {
-        let lacks_driver = |it: &&Attempt| it.reason.to_string().contains(DRIVER_LIBRARY);
-        let message = match error.attempts().iter().find(lacks_driver) {
-            Some(attempt) => format!("the Ascend driver is missing: {DRIVER_CURE} ({attempt})"),
-            None => error.to_string().replacen("\n  ", " ", 1).replace("\n  ", "; "),
-        };
-        Error::new(ErrorKind::Unsupported, message)
-    })?;
+    let acl = Acl::load().map_err(load_failure)?;
     Ok(LOADED.get_or_init(|| acl))
+}
+
+pub(super) fn load_failure(error: LoadError) -> Error {
+    let lacks_driver = |it: &&Attempt| it.reason.to_string().contains(DRIVER_LIBRARY);
+    let message = match error.attempts().iter().find(lacks_driver) {
+        Some(attempt) => format!("the Ascend driver is missing: {DRIVER_CURE} ({attempt})"),
+        None => error.to_string().replacen("\n  ", " ", 1).replace("\n  ", "; "),
+    };
+    Error::new(ErrorKind::Unsupported, message)
 }
 
 /// With no driver installed CANN puts a stub in its place, so the library loads and then fails.

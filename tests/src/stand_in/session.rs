@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::sync::LazyLock;
 
 use tempfile::NamedTempFile;
 
@@ -20,7 +21,8 @@ pub struct Session {
     face: Option<&'static Face>,
     controls: Vec<Control>,
     variables: Vec<(String, OsString)>,
-    report: NamedTempFile,
+    /// Made on first use. A process that runs a test again passes its sessions, and never drops them.
+    report: LazyLock<NamedTempFile>,
 }
 
 impl Session {
@@ -36,7 +38,7 @@ impl Session {
 
     /// A session on this machine's own drivers. Its report stays empty.
     pub fn on_hardware() -> Self {
-        let report = NamedTempFile::new().unwrap();
+        let report: LazyLock<_> = LazyLock::new(|| NamedTempFile::new().unwrap());
         Self { face: None, controls: Vec::new(), variables: Vec::new(), report }
     }
 

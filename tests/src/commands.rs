@@ -4,18 +4,21 @@ use std::ops::Range;
 use std::time::Duration;
 
 use hixl_exec::{Access, Error, Rank, Result, Transport};
+use serde_bytes::Bytes;
 
-use crate::frame::{decode, encode};
+use crate::frame::{Runs, decode, encode};
 use crate::server::Server;
 use crate::stand_in::{Control, Report};
 use crate::vocabulary::*;
 use crate::{Node, Pattern};
 
 /// Makes each signature a method of [`Node`] that calls its namesake on the child's [`Server`].
+/// An argument that can be long is sent `as` something that is copied whole.
 macro_rules! commands {
-    ($($(#[$doc:meta])* fn $name:ident($($arg:ident: $type:ty),*) $(-> $reply:ty)?;)*) => {
+    ($($(#[$doc:meta])* fn $name:ident($($arg:ident: $type:ty $(as $wrap:path)?),*) $(-> $reply:ty)?;)*) => {
         impl Node {
             $($(#[$doc])* #[track_caller] pub fn $name(&self, $($arg: $type),*) $(-> $reply)? {
+                $($(let $arg = $wrap($arg);)?)*
                 self.call(stringify!($name), &($($arg,)*))
             })*
         }
@@ -24,7 +27,7 @@ macro_rules! commands {
             pub(crate) fn obey(&mut self, command: &[u8]) -> Vec<u8> {
                 match decode(command) {
                     $(stringify!($name) => {
-                        let (_, ($($arg,)*)): (&str, ($($type,)*)) = decode(command);
+                        let (_, ($($arg,)*)): (&str, _) = decode(command);
                         encode(&self.$name($($arg),*))
                     })*
                     unknown => unreachable!("there is no command called {unknown}"),
@@ -60,7 +63,7 @@ commands! {
     fn contains(pattern: Pattern) -> bool;
     /// The first byte of [`KV`] that is not what `runs` would bring from a source full of
     /// `pattern`: its offset and its value.
-    fn mismatch(pattern: Pattern, runs: Vec<Run>) -> Option<(u64, u8)>;
+    fn mismatch(pattern: Pattern, runs: Vec<Run> as Runs) -> Option<(u64, u8)>;
 
     /// Copies between two of the node's own regions.
     fn copy(src: &str, dst: &str, runs: Vec<Run>, timeout: Duration) -> Result<Receipt>;
@@ -119,13 +122,13 @@ commands! {
     fn writes_done() -> u64;
 
     /// Sends a notification, and waits until it has arrived.
-    fn notify(peer: PeerId, payload: &[u8], timeout: Duration) -> Result<()>;
+    fn notify(peer: PeerId, payload: &[u8] as Bytes::new, timeout: Duration) -> Result<()>;
     /// Waits for a notification, and takes all that have come.
-    fn notifications(timeout: Duration) -> Vec<Vec<u8>>;
+    fn notifications(timeout: Duration) -> Vec<ByteBuf>;
     /// Queues a message on a channel.
-    fn send(peer: PeerId, payload: &[u8], timeout: Duration) -> Result<()>;
+    fn send(peer: PeerId, payload: &[u8] as Bytes::new, timeout: Duration) -> Result<()>;
     /// Takes one message from that channel.
-    fn receive(timeout: Duration) -> Option<Vec<u8>>;
+    fn receive(timeout: Duration) -> Option<ByteBuf>;
 
     /// Becomes rank 0 of `endpoints`, each of which has `size` bytes in [`KV`].
     fn start_executor(endpoints: Vec<String>, size: u64, workers: usize);

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use hixl_exec::{Error, Path, Priority, Rank, Transport};
 use serde::{Deserialize, Serialize};
+pub use serde_bytes::ByteBuf;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The region that a node fills and checks.
 pub const KV: &str = "kv";
@@ -87,7 +89,10 @@ pub enum Op {
 }
 
 /// A piece, told by its direction, so that one list serves a read and a write alike.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, FromBytes, IntoBytes, Immutable,
+)]
+#[repr(C)]
 pub struct Run {
     /// The offset in the source.
     pub from: u64,
@@ -124,9 +129,11 @@ pub struct Transfer {
     pub peer: PeerId,
     pub local: String,
     pub remote: RemoteId,
+    #[serde(with = "crate::frame::runs")]
     pub runs: Vec<Run>,
     pub timeout: Duration,
     pub priority: Priority,
+    #[serde(with = "serde_bytes")]
     pub notification: Option<Vec<u8>>,
 }
 
@@ -145,6 +152,7 @@ pub struct Receipt {
 pub struct Task {
     pub key: String,
     pub rank: Rank,
+    #[serde(with = "crate::frame::runs")]
     pub runs: Vec<Run>,
     pub timeout: Duration,
 }

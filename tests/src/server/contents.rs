@@ -5,6 +5,7 @@ use std::ops::Range;
 use hixl_exec::Region;
 
 use super::Server;
+use crate::frame::Runs;
 use crate::pattern::{BLOCK, blocks};
 use crate::{Pattern, Run};
 
@@ -27,7 +28,7 @@ impl Server {
         blocks(0..self.kv().len()).any(|(at, len)| pattern.occurs_in(window.bytes(at, len)))
     }
 
-    pub(crate) fn mismatch(&self, pattern: Pattern, runs: Vec<Run>) -> Option<(u64, u8)> {
+    pub(crate) fn mismatch(&self, pattern: Pattern, Runs(runs): Runs) -> Option<(u64, u8)> {
         let mut window = Window::on(self.kv());
         runs.into_iter().find_map(|Run { from, to, len }| {
             blocks(to..to + len).find_map(|(at, len)| {
@@ -51,15 +52,15 @@ struct Window<'a> {
 
 impl<'a> Window<'a> {
     fn on(region: &'a Region) -> Self {
-        Self { region, start: None, block: Vec::new() }
+        Self { region, start: None, block: vec![0; BLOCK as usize] }
     }
 
     /// The bytes of one of [`blocks`].
     fn bytes(&mut self, at: u64, len: usize) -> &[u8] {
         let start = at - at % BLOCK;
         if self.start.replace(start) != Some(start) {
-            self.block.resize(BLOCK.min(self.region.len() - start) as usize, 0);
-            self.region.read_at(start, &mut self.block).unwrap();
+            let len = BLOCK.min(self.region.len() - start) as usize;
+            self.region.read_at(start, &mut self.block[..len]).unwrap();
         }
         &self.block[(at - start) as usize..][..len]
     }

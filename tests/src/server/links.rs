@@ -5,7 +5,7 @@ use std::time::Duration;
 use hixl_exec::{Peer, Result, Transport};
 
 use super::{Server, keep};
-use crate::{PeerId, RemoteId};
+use crate::{ByteBuf, PeerId, RemoteId};
 
 const CHANNEL: u8 = 0;
 
@@ -64,16 +64,20 @@ impl Server {
         self.peer(peer).notify(payload, timeout)
     }
 
-    pub(crate) fn notifications(&self, timeout: Duration) -> Vec<Vec<u8>> {
-        self.engine.notifications(timeout).into_iter().map(|message| message.payload).collect()
+    pub(crate) fn notifications(&self, timeout: Duration) -> Vec<ByteBuf> {
+        self.engine
+            .notifications(timeout)
+            .into_iter()
+            .map(|message| message.payload.into())
+            .collect()
     }
 
     pub(crate) fn send(&self, peer: PeerId, payload: &[u8], timeout: Duration) -> Result<()> {
         self.engine.channel(CHANNEL).send(self.peer(peer), payload, timeout)
     }
 
-    pub(crate) fn receive(&self, timeout: Duration) -> Option<Vec<u8>> {
-        self.engine.channel(CHANNEL).recv(timeout).map(|message| message.payload)
+    pub(crate) fn receive(&self, timeout: Duration) -> Option<ByteBuf> {
+        self.engine.channel(CHANNEL).recv(timeout).map(|message| message.payload.into())
     }
 
     pub(super) fn peer(&self, PeerId(index): PeerId) -> &Peer {

@@ -16,7 +16,7 @@ fn payload(number: u64) -> Vec<u8> {
 /// Fills a queue that nobody reads, and then sends it thrice as much while it is read.
 fn check_queue(
     send: impl Fn(&[u8], Duration) -> Result<()> + Sync,
-    receive: impl Fn() -> Vec<Vec<u8>>,
+    receive: impl Fn() -> Vec<ByteBuf>,
 ) {
     let send_all = |numbers: std::ops::Range<u64>| {
         numbers.for_each(|number| send(&payload(number), PATIENCE).unwrap());
@@ -83,6 +83,12 @@ fn pending_transfers_of_device_memory_slow_their_initiator() {
 #[apply(on_every_host_path)]
 fn pending_transfers_slow_their_initiator(route: Route) {
     let (pair, most) = (Pair::new(route, Op::Write), limits::PENDING_TRANSFERS.max());
+    if route.is_on_device() && TestDevice::chosen() == TestDevice::StandIn {
+        // Its streams would otherwise dawdle over each of them, and be polled meanwhile.
+        for side in Side::BOTH {
+            pair.node(side).steer(Control::MaxDelay(Duration::ZERO));
+        }
+    }
     let runs = [Run::over(0..64)];
     // A busy host can take minutes over them all, so only their progress has a tight deadline.
     let write = || Transfer { timeout: 10 * PATIENCE, ..pair.transfer(&runs) };

@@ -2,7 +2,8 @@
 
 use std::net::TcpListener;
 
-use crate::support::namespaces::{HOSTS, network};
+use crate::support::hosts::Network;
+use crate::support::namespaces::node_on;
 use crate::support::*;
 
 /// Asserts that the address which an engine advertises starts with `host`, and leads to it.
@@ -28,15 +29,14 @@ fn a_host_name_works(route: Route) {
 
 #[test]
 fn a_wildcard_listener_is_reached_at_the_address_that_it_advertises() {
-    let wildcard = |advertise: &str| Settings {
-        listen: Some("0.0.0.0:7000".into()),
-        advertise: Some(advertise.into()),
-        ..settings(Route::Tcp)
+    let Some(network) = Network::of(2) else { return };
+    let wildcard = |host, advertise: Option<&str>| {
+        let (listen, advertise) = (Some("0.0.0.0:7000".into()), advertise.map(Into::into));
+        node_on(&network[host], &Settings { listen, advertise, ..settings(Route::Tcp) })
     };
-    // The second is as if behind a port mapping.
-    let settings = [wildcard(HOSTS[0]), wildcard("decode.invalid:9000")];
-    let Some([prefill, decode]) = network(settings) else { return };
-    assert_eq!(prefill.address(), format!("{}:7000", HOSTS[0]));
+    // The first finds its own address, and the second is as if behind a port mapping.
+    let (prefill, decode) = (wildcard(0, None), wildcard(1, Some("decode.invalid:9000")));
+    assert_eq!(prefill.address(), format!("{}:7000", network[0].address()));
     assert_eq!(decode.address(), "decode.invalid:9000");
 
     let [prefill, decode] = [prefill, decode].map(|node| stocked(node, Backing::Pool, SIZE));

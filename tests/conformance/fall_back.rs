@@ -1,6 +1,7 @@
 //! An engine takes the fastest path that works, and the next when that is closed to it.
 
-use crate::support::namespaces::{HOSTS, apart, network};
+use crate::support::hosts::Network;
+use crate::support::namespaces::{apart, node_on};
 use crate::support::*;
 
 /// Asserts that reads and writes from `source` to `destination` take `route`.
@@ -79,20 +80,17 @@ fn left_to_itself_an_engine_crosses_memory_for_large_pieces_only() {
     }
 }
 
-/// Two hosts that listen on every interface, and advertise their ends of the wire between them.
-fn hosts(transport: Transport) -> Option<[Node; 2]> {
-    network(HOSTS.map(|host| Settings {
-        listen: Some("0.0.0.0:0".into()),
-        advertise: Some(host.into()),
-        transport,
-        ..would_cross_memory()
-    }))
+/// A node on each of two hosts, which listens on every interface.
+fn on_hosts(network: &Network, transport: Transport) -> [Node; 2] {
+    let settings = Settings { listen: Some("0.0.0.0:0".into()), transport, ..would_cross_memory() };
+    [0, 1].map(|host| node_on(&network[host], &settings))
 }
 
 #[test]
 fn across_network_namespaces_auto_gives_tcp() {
     for backing in [Backing::Pool, Backing::Buffer] {
-        let Some(nodes) = hosts(Transport::Auto) else { return };
+        let Some(network) = Network::of(2) else { return };
+        let nodes = on_hosts(&network, Transport::Auto);
         let pair = assert_route(Route::Tcp, backing, nodes);
         assert_eq!(pair.initiator().transport(pair.peer), Transport::Tcp);
     }
@@ -100,7 +98,8 @@ fn across_network_namespaces_auto_gives_tcp() {
 
 #[test]
 fn across_network_namespaces_shm_says_why_it_cannot_work() {
-    let Some([here, there]) = hosts(Transport::Shm) else { return };
+    let Some(network) = Network::of(2) else { return };
+    let [here, there] = on_hosts(&network, Transport::Shm);
     let error = here.connect(there.address(), PATIENCE).fails_with(ErrorKind::Unsupported);
     error.naming("network namespace").naming("use auto");
 }

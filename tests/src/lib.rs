@@ -6,6 +6,7 @@
 
 mod commands;
 mod frame;
+pub mod hosts;
 mod node;
 mod pattern;
 mod server;
@@ -16,3 +17,10 @@ pub use node::Node;
 pub use pattern::Pattern;
 pub use server::serve;
 pub use vocabulary::*;
+
+/// Says why a test checks nothing on this host, past the test runner's capture of output.
+pub fn skip(why: impl std::fmt::Display) {
+    let test = std::thread::current();
+    let line = format!("\nSKIPPED {}: {why}\n", test.name().unwrap_or("a test"));
+    std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
+}

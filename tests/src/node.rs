@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -24,6 +25,12 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(30);
 thread_local! {
     /// This test's nodes that are frozen. Others cannot free what one of these has imported.
     static FROZEN: RefCell<HashSet<u32>> = RefCell::default();
+}
+
+/// Gives a process that may be frozen a process group of its own. The kernel hangs up on all of a
+/// group that is orphaned with a stopped member, and this one is not orphaned while the test lives.
+pub(crate) fn stand_apart(command: &mut Command) {
+    command.process_group(0);
 }
 
 /// A child process that holds one engine, and takes one command at a time.
@@ -50,6 +57,7 @@ impl Node {
         let theirs = OwnedFd::from(theirs);
         let stand_in = (settings.device == Some(TestDevice::StandIn)).then(Session::new);
         command.envs(stand_in.iter().flat_map(Session::environment));
+        stand_apart(&mut command);
         let child = command.stdin(theirs.try_clone().unwrap()).stdout(theirs).spawn().unwrap();
         drop(command);
 

@@ -1,18 +1,11 @@
 //! Assertions, and ways to wait that do not depend on the host's speed.
 
 use std::fmt::{Debug, Display};
-use std::io::{Write, stderr};
 use std::thread;
 
 use hixl_exec::{Error, Result};
 
 use super::*;
-
-/// Says why a test checks nothing on this host, past the test runner's capture of output.
-pub(crate) fn skip(why: impl Display) {
-    let line = format!("\nSKIPPED {}: {why}\n", thread::current().name().unwrap_or("a test"));
-    stderr().write_all(line.as_bytes()).unwrap();
-}
 
 /// Polls until `condition` holds.
 #[track_caller]
@@ -88,6 +81,6 @@ impl NodeChecks for Node {
 
     #[track_caller]
     fn assert_not_notified(&self) {
-        assert_eq!(self.notifications(Duration::ZERO), [[]; 0]);
+        assert_eq!(self.notifications(Duration::ZERO), [b""; 0]);
     }
 }

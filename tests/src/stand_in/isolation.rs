@@ -1,6 +1,7 @@
 //! Running part of a test in a process of its own, by running the test again.
 
 use std::cell::Cell;
+use std::path::PathBuf;
 use std::process::{self, Command, ExitStatus, Stdio};
 use std::time::Duration;
 use std::{env, thread};
@@ -63,7 +64,7 @@ impl Session {
             Ok(wanted) if wanted == index => run_as_child(body),
             Ok(_) => None,
             Err(_) => {
-                let mut child = this_test();
+                let mut child = this_test(Command::new);
                 child.envs(self.environment()).env(BODY_VARIABLE, index).stdin(Stdio::null());
                 let process::Output { status, stdout, stderr } = child.output().unwrap();
                 let stdout = String::from_utf8_lossy(&stdout);
@@ -76,10 +77,10 @@ impl Session {
     }
 }
 
-pub(super) fn this_test() -> Command {
+pub(super) fn this_test(run: impl FnOnce(PathBuf) -> Command) -> Command {
     let thread = thread::current();
     let name = thread.name().expect("the harness names a test's thread after the test");
-    let mut command = Command::new(env::current_exe().unwrap());
+    let mut command = run(env::current_exe().unwrap());
     command.args([name, "--exact", "--include-ignored", "--nocapture", "--quiet"]);
     command
 }

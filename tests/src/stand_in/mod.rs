@@ -30,6 +30,7 @@ pub use device_sim::memory::GARBAGE;
 pub use elf::KernelObject;
 pub use face::{ACL, CUDA, Face, acl, hixl};
 pub use isolation::{Outcome, isolated};
+pub(crate) use peer::is_peer;
 pub use peer::{Channel, Peer};
 pub use session::Session;
 

@@ -2,18 +2,28 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::{self, Child, Stdio};
+use std::path::PathBuf;
+use std::process::{self, Child, Command, Stdio};
 use std::{env, io};
 
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use rustix::process::{
+    Pid, Signal, WaitOptions, kill_process, set_parent_process_death_signal, waitpid,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::isolation::{RETURNED, this_test};
 use crate::frame;
+use crate::hosts::Host;
+use crate::node::stand_apart;
 
 /// In a peer: its name.
 const PEER_VARIABLE: &str = "STAND_IN_TEST_PEER";
+
+/// Whether this process is a [`Peer`], in its body or on the way there.
+pub(crate) fn is_peer() -> bool {
+    env::var_os(PEER_VARIABLE).is_some()
+}
 
 /// One end of the connection between a test and a peer.
 #[derive(Debug)]
@@ -45,15 +55,30 @@ impl Peer {
     /// Runs `body` in a new process. That runs the test again as far as this call, so an isolated
     /// body spawns all its peers, each under its own `name`, before it does anything else.
     pub fn spawn(name: &str, body: impl FnOnce(&Channel)) -> Self {
+        Self::spawn_with(Command::new, name, body)
+    }
+
+    /// As [`Self::spawn`], on one of the hosts that the test has made before it.
+    pub fn spawn_on(host: &Host, name: &str, body: impl FnOnce(&Channel)) -> Self {
+        Self::spawn_with(|program| host.command(program), name, body)
+    }
+
+    fn spawn_with(
+        run: impl FnOnce(PathBuf) -> Command,
+        name: &str,
+        body: impl FnOnce(&Channel),
+    ) -> Self {
         let (ours, theirs) = UnixStream::pair().unwrap();
         let child = match env::var(PEER_VARIABLE) {
             Ok(wanted) if wanted == name => {
+                set_parent_process_death_signal(Some(Signal::KILL)).unwrap();
                 body(&Channel(io::stdin().as_fd().try_clone_to_owned().unwrap().into()));
                 process::exit(RETURNED)
             }
             Ok(_) => None,
             Err(_) => {
-                let mut peer = this_test();
+                let mut peer = this_test(run);
+                stand_apart(&mut peer);
                 peer.env(PEER_VARIABLE, name).stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
                 Some(peer.spawn().unwrap())
             }

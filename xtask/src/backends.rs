@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
@@ -29,12 +30,13 @@ fn record_file(workspace: &Workspace) -> PathBuf {
     workspace.metadata.target_directory.join("tmp/back-ends.tsv").into()
 }
 
-/// Runs the multi-process tests but for the largest transfers, and keeps their record.
-pub(crate) fn record(workspace: &Workspace) -> Result<()> {
+/// Has `tests` keep a new record.
+pub(crate) fn record(workspace: &Workspace, tests: &mut [Command]) -> Result<()> {
     let file = record_file(workspace);
-    workspace.sh.write_file(&file, "")?;
-    let _variable = workspace.sh.push_env(RECORD_VARIABLE, file);
-    suites::integration(workspace, &[], Some(suites::LARGEST_TRANSFERS))
+    for test in tests {
+        test.env(RECORD_VARIABLE, &file);
+    }
+    Ok(workspace.sh.write_file(file, "")?)
 }
 
 /// Prints what was [recorded](record).

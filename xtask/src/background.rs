@@ -1,14 +1,18 @@
-//! Checks that `cargo xtask ci` runs beside its steps, which alone leave the cores idle half the time.
+//! What `cargo xtask ci` runs beside its steps. Any one of them leaves the cores idle half the time.
 
+use std::env;
 use std::io::{self, Write};
 use std::process::Command;
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::suites::LARGEST_TRANSFERS;
 use crate::workspace::Workspace;
+use crate::{backends, suites};
 
+const CONFORMANCE: &str = "conformance";
+/// Its tests that move gigabytes, or millions of pieces. They take turns with the memory.
+const LARGEST_TRANSFERS: &str = "limits_are_named::scale::";
 const LINTS: [&str; 3] = [
     "clippy --workspace --all-targets --all-features -- --deny warnings",
     // The command turns their optional parts on, so only this sees the crates without them.
@@ -22,36 +26,55 @@ pub(crate) struct Background(JoinHandle<Result<Vec<u8>>>);
 impl Background {
     /// Clippy and rustdoc, on what time everything else leaves over.
     pub(crate) fn lints(workspace: &Workspace) -> Self {
-        // A folder of their own, since Cargo locks one while it works there.
-        let target = workspace.metadata.target_directory.join("lints");
         let commands = LINTS.map(|args| {
             let mut lint = Command::new("chrt");
             lint.args(["--idle", "0", "cargo"]).args(args.split(' '));
-            lint.env("CARGO_TARGET_DIR", &target).env("RUSTDOCFLAGS", "--deny warnings");
+            lint.current_dir(&workspace.metadata.workspace_root);
+            lint.env("RUSTDOCFLAGS", "--deny warnings");
             lint
         });
-        Self::start(workspace, commands.into())
+        Self::start(commands.into())
     }
 
-    /// They take turns with the memory, and so keep only one core busy, for minutes.
-    pub(crate) fn largest_transfers(workspace: &Workspace) -> Self {
-        let mut test = Command::new("cargo");
-        test.args(["test", "--workspace", "--test=conformance", "--", "--test-threads=1"]);
-        test.arg(LARGEST_TRANSFERS);
-        Self::start(workspace, vec![test])
+    /// Every test program, in three queues that take about as long as each other.
+    pub(crate) fn tests(workspace: &Workspace) -> Result<[(&'static str, Self); 3]> {
+        let built = suites::build(workspace)?;
+        let queue = |is_conformance: bool, args: &[&str]| -> Result<Self> {
+            let mut tests =
+                suites::programs(&built, |name| (name == CONFORMANCE) == is_conformance);
+            ensure!(!tests.is_empty(), "a queue of tests is empty");
+            tests.iter_mut().for_each(|test| _ = test.args(args));
+            if !is_conformance {
+                backends::record(workspace, &mut tests)?;
+            }
+            Ok(Self::start(tests))
+        };
+        Ok([
+            ("other tests", queue(false, &["--test-threads=2"])?),
+            ("large tests", queue(true, &["--test-threads=1", LARGEST_TRANSFERS])?),
+            (
+                CONFORMANCE,
+                queue(true, &[suites::INTEGRATION_THREADS, "--skip", LARGEST_TRANSFERS])?,
+            ),
+        ])
     }
 
-    fn start(workspace: &Workspace, commands: Vec<Command>) -> Self {
-        let root = workspace.metadata.workspace_root.clone();
+    /// Installs what `cargo xtask e2e transformers` needs, which is mostly a download.
+    pub(crate) fn transformers() -> Result<Self> {
+        let mut prepare = Command::new(env::current_exe()?);
+        prepare.args(["e2e", "transformers", "--prepare"]);
+        Ok(Self::start(vec![prepare]))
+    }
+
+    fn start(commands: Vec<Command>) -> Self {
         Self(thread::spawn(move || {
             let mut printed = Vec::new();
             for mut command in commands {
-                let ran = command.current_dir(&root).output();
-                let output = ran.with_context(|| format!("cannot run {command:?}"))?;
+                let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
                 let text = [output.stderr, output.stdout].concat();
                 let shown = String::from_utf8_lossy(&text);
                 ensure!(output.status.success(), "{command:?} failed:\n{shown}");
-                printed.extend(text);
+                writeln!(printed, "$ {command:?}\n{shown}")?;
             }
             Ok(printed)
         }))

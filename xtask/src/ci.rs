@@ -8,33 +8,30 @@ use xshell::cmd;
 use crate::background::Background;
 use crate::prerequisite::{CLIPPY, PYTHON, RUSTFMT};
 use crate::workspace::Workspace;
-use crate::{backends, codegen, layering, python, shmem, suites};
+use crate::{backends, codegen, e2e, layering, python, shmem, suites};
 
 type Step = (&'static str, fn(&Workspace) -> Result<()>);
 
-const BUILD: [Step; 5] = [
+const BUILD: [Step; 4] = [
     ("rustfmt", rustfmt),
     ("layering", layering::check),
     ("codegen", codegen::check),
-    ("python lint", python::lint),
     ("build", |workspace| suites::build(workspace).map(drop)),
 ];
-const SMALL_TESTS: [Step; 5] = [
-    ("unit tests", suites::unit),
-    ("doc tests", suites::doc),
+/// The lints hold Cargo's lock meanwhile, so none of these may build.
+const BESIDE_THE_TESTS: [Step; 4] = [
+    ("python lint", python::lint),
     ("openshmem", shmem::test),
     ("pytest", python::test),
     ("examples", suites::examples),
 ];
-/// These keep to deadlines, so no other test runs beside them.
-const INTEGRATION: [Step; 2] = [("integration", backends::record), ("back ends", backends::report)];
 
-pub(crate) fn run(workspace: &Workspace) -> Result<()> {
+pub(crate) fn run(workspace: &Workspace, with_transformers: bool) -> Result<()> {
     for prerequisite in [RUSTFMT, CLIPPY, PYTHON] {
         prerequisite.check(&workspace.sh)?;
     }
     let mut run = Run { workspace, timings: Vec::new() };
-    let outcome = run.everything();
+    let outcome = run.everything(with_transformers);
 
     let Run { mut timings, .. } = run;
     let elapsed = timings.iter().map(|timing| timing.elapsed).sum();
@@ -52,14 +49,38 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    fn everything(&mut self) -> Result<()> {
+    fn everything(&mut self, with_transformers: bool) -> Result<()> {
+        let mut pending = Vec::new();
+        let mut outcome = self.foreground(with_transformers, &mut pending);
+        // These are awaited after a failure too, so that they do not outlive this.
+        for (name, background) in pending {
+            outcome = outcome.and(self.timed(name, || background.finish()));
+        }
+        outcome.and_then(|()| self.steps(&[("back ends", backends::report)]))
+    }
+
+    fn foreground(
+        &mut self,
+        with_transformers: bool,
+        pending: &mut Vec<(&'static str, Background)>,
+    ) -> Result<()> {
+        let workspace = self.workspace;
+        if with_transformers {
+            pending.push(("download", Background::transformers()?));
+        }
         self.steps(&BUILD)?;
-        let lints = Background::lints(self.workspace);
-        let largest = Background::largest_transfers(self.workspace);
-        // What is in the background is awaited after a failure too, so that it does not outlive this.
-        let tests = self.steps(&SMALL_TESTS).and(self.timed("large tests", || largest.finish()));
-        let tests = tests.and_then(|()| self.steps(&INTEGRATION));
-        tests.and(self.timed("lints", || lints.finish()))
+        let download = pending.pop();
+        download.into_iter().try_for_each(|(name, it)| self.timed(name, || it.finish()))?;
+
+        pending.extend(Background::tests(workspace)?);
+        self.steps(&[("doc tests", suites::doc)])?;
+        pending.push(("lints", Background::lints(workspace)));
+        self.steps(&BESIDE_THE_TESTS)?;
+        if with_transformers {
+            let transformers = e2e::Framework::Transformers { prepare: false };
+            self.timed("transformers", || e2e::run(workspace, transformers))?;
+        }
+        Ok(())
     }
 
     fn steps(&mut self, steps: &[Step]) -> Result<()> {

@@ -29,7 +29,11 @@ use crate::workspace::Workspace;
 #[command(bin_name = "cargo xtask")]
 enum Task {
     /// Run every check: format, lints, docs, layering, tests and examples
-    Ci,
+    Ci {
+        /// Run `e2e transformers` too, beside the tests
+        #[arg(long)]
+        transformers: bool,
+    },
     /// Run every benchmark once, measuring nothing
     Benches,
     /// Rewrite the generated code from its tables
@@ -68,12 +72,12 @@ enum Task {
 fn run(task: Task) -> Result<()> {
     let workspace = Workspace::load()?;
     match task {
-        Task::Ci => ci::run(&workspace),
+        Task::Ci { transformers } => ci::run(&workspace, transformers),
         Task::Benches => suites::benches(&workspace),
         Task::Codegen { check: true } => codegen::check(&workspace),
         Task::Codegen { check: false } => codegen::rewrite(&workspace),
         Task::Kernels(options) => kernels::run(&workspace, options),
-        Task::Integration { filters } => suites::integration(&workspace, &filters, None),
+        Task::Integration { filters } => suites::integration(&workspace, &filters),
         Task::Python { pytest_args } => {
             python::lint(&workspace)?;
             python::test_with(&workspace, &pytest_args)

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use cargo_metadata::Artifact;
 use xshell::cmd;
 
@@ -11,6 +11,7 @@ use crate::suites;
 use crate::workspace::Workspace;
 
 const PACKAGE: &str = "crates/xlane-shmem";
+const TESTS: &str = "openshmem";
 const PACKAGES: [&str; 2] = ["--package=xlane", "--package=xlane-shmem"];
 
 #[derive(clap::Args)]
@@ -31,7 +32,8 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     install(workspace, &prefix, &options.profile)?;
     eprintln!("installed; build with {0}/bin/oshcc and run with {0}/bin/oshrun", prefix.display());
     if options.test {
-        run_tests(workspace, &prefix, &[&PACKAGES[..], &["--profile", &options.profile]].concat())?;
+        let args = [&PACKAGES[..], &["--profile", &options.profile, "--test", TESTS]].concat();
+        run_tests(&workspace.build(&args)?, &prefix)?;
     }
     Ok(())
 }
@@ -49,13 +51,17 @@ pub(crate) fn install(workspace: &Workspace, prefix: &Path, profile: &str) -> Re
 pub(crate) fn test(workspace: &Workspace) -> Result<()> {
     let prefix = workspace.metadata.target_directory.as_std_path().join("shmem");
     workspace.sh.remove_path(&prefix)?;
-    assemble(workspace, &suites::build(workspace)?, &prefix)?;
-    run_tests(workspace, &prefix, &["--workspace"])
+    let built = suites::build(workspace)?;
+    assemble(workspace, &built, &prefix)?;
+    run_tests(&built, &prefix)
 }
 
-fn run_tests(Workspace { sh, .. }: &Workspace, prefix: &Path, selection: &[&str]) -> Result<()> {
-    let test = cmd!(sh, "cargo test {selection...} --test openshmem -- --ignored");
-    Ok(test.env("XLANE_SHMEM_PREFIX", prefix).run()?)
+fn run_tests(built: &[Artifact], prefix: &Path) -> Result<()> {
+    let test = suites::programs(built, |name| name == TESTS).pop();
+    let mut test = test.context("the build made no tests of OpenSHMEM")?;
+    let status = test.arg("--ignored").env("XLANE_SHMEM_PREFIX", prefix).status()?;
+    ensure!(status.success(), "the tests of OpenSHMEM failed: {status}");
+    Ok(())
 }
 
 fn assemble(workspace: &Workspace, built: &[Artifact], prefix: &Path) -> Result<()> {

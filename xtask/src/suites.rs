@@ -4,52 +4,59 @@
 //! which features Cargo unifies, and so build the dependencies again.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::process::Command;
 
 use anyhow::{Result, bail, ensure};
-use cargo_metadata::{Artifact, Target};
+use cargo_metadata::Artifact;
 use xshell::cmd;
 
 use crate::workspace::Workspace;
 
 const INTEGRATION_PACKAGE: &str = "xlane-tests";
-/// The module of the tests that move gigabytes, or millions of pieces.
-pub(crate) const LARGEST_TRANSFERS: &str = "limits_are_named::scale::";
+/// Most of these tests' time is spent waiting for their processes.
+pub(crate) const INTEGRATION_THREADS: &str = "--test-threads=4";
 
+/// Cargo is asked only once, so later steps do not wait for whatever else holds its lock.
 pub(crate) fn build(workspace: &Workspace) -> Result<Vec<Artifact>> {
-    workspace.build(&["--workspace", "--lib", "--bins", "--tests", "--examples"])
+    if let Some(built) = workspace.built.get() {
+        return Ok(built.clone());
+    }
+    let built = workspace.build(&["--workspace", "--lib", "--bins", "--tests", "--examples"])?;
+    Ok(workspace.built.get_or_init(|| built).clone())
 }
 
-/// Every test but the multi-process ones.
-pub(crate) fn unit(workspace: &Workspace) -> Result<()> {
-    let tests =
-        select(workspace, |package, target| target.is_test() && package != INTEGRATION_PACKAGE)?;
-    Ok(cmd!(workspace.sh, "cargo test --workspace --lib --bins {tests...}").run()?)
+/// The command for each test program among `built` whose target is `wanted`, run as Cargo would.
+pub(crate) fn programs(built: &[Artifact], wanted: impl Fn(&str) -> bool) -> Vec<Command> {
+    let command = |test: &Artifact| {
+        let mut command = Command::new(test.executable.as_ref()?);
+        command.current_dir(test.manifest_path.parent()?);
+        Some(command)
+    };
+    built
+        .iter()
+        .filter(|it| it.profile.test && wanted(&it.target.name))
+        .filter_map(command)
+        .collect()
 }
 
 pub(crate) fn doc(workspace: &Workspace) -> Result<()> {
     Ok(cmd!(workspace.sh, "cargo test --workspace --doc").run()?)
 }
 
-pub(crate) fn integration(
-    workspace: &Workspace,
-    filters: &[String],
-    skipped: Option<&str>,
-) -> Result<()> {
-    let sh = &workspace.sh;
-    let tests =
-        &select(workspace, |package, target| target.is_test() && package == INTEGRATION_PACKAGE)?;
+pub(crate) fn integration(workspace: &Workspace, filters: &[String]) -> Result<()> {
+    // Everything is built, so that tests find the `xlane` command.
+    let (sh, built) = (&workspace.sh, build(workspace)?);
+    let own =
+        |it: &&Artifact| it.target.is_test() && workspace.package_of(it) == INTEGRATION_PACKAGE;
+    let tests = built.iter().filter(own).map(|it| format!("--test={}", it.target.name));
+    let tests = &BTreeSet::from_iter(tests);
     let cargo_test = || cmd!(sh, "cargo test --workspace --no-fail-fast {tests...}");
     ensure!(!tests.is_empty(), "the workspace has no test target in `{INTEGRATION_PACKAGE}`");
     if !filters.is_empty() {
         let listed = cargo_test().args(["--quiet", "--", "--list"]).args(filters).read()?;
         ensure!(listed.contains(": test"), "no test's name contains `{}`", filters.join("` or `"));
     }
-    // Each test starts processes of its own and keeps to deadlines.
-    Ok(cargo_test()
-        .args(["--", "--test-threads=2"])
-        .args(skipped.map(|it| format!("--skip={it}")))
-        .args(filters)
-        .run()?)
+    Ok(cargo_test().args(["--", INTEGRATION_THREADS]).args(filters).run()?)
 }
 
 /// Under `cargo test`, criterion runs each benchmark once and measures nothing. Building them takes
@@ -72,16 +79,4 @@ pub(crate) fn examples(workspace: &Workspace) -> Result<()> {
     }
     ensure!(!examples.is_empty(), "the workspace has no example");
     examples.values().try_for_each(|example| Ok(workspace.sh.cmd(example).run()?))
-}
-
-/// Builds everything, so that tests find the `xlane` command, and names the wanted targets.
-fn select(
-    workspace: &Workspace,
-    wanted: impl Fn(&str, &Target) -> bool,
-) -> Result<BTreeSet<String>> {
-    Ok(build(workspace)?
-        .iter()
-        .filter(|artifact| wanted(workspace.package_of(artifact), &artifact.target))
-        .map(|artifact| format!("--test={}", artifact.target.name))
-        .collect())
 }

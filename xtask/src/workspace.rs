@@ -1,5 +1,7 @@
 //! The Cargo workspace: where it is, what it holds, and building it.
 
+use std::cell::OnceCell;
+
 use anyhow::{Context, Result};
 use cargo_metadata::{Artifact, Message, Metadata, MetadataCommand};
 use xshell::{Shell, cmd};
@@ -8,6 +10,8 @@ pub(crate) struct Workspace {
     /// Runs commands in the workspace's root.
     pub(crate) sh: Shell,
     pub(crate) metadata: Metadata,
+    /// What [`suites::build`](crate::suites::build) has built.
+    pub(crate) built: OnceCell<Vec<Artifact>>,
 }
 
 impl Workspace {
@@ -19,7 +23,7 @@ impl Workspace {
             .context("cannot read the workspace")?;
         let sh = Shell::new()?;
         sh.change_dir(&metadata.workspace_root);
-        Ok(Self { sh, metadata })
+        Ok(Self { sh, metadata, built: OnceCell::new() })
     }
 
     /// Runs `cargo build` and returns the workspace's own artifacts, fresh or not.

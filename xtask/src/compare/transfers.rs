@@ -32,7 +32,7 @@ pub(super) struct Drivers {
 impl Drivers {
     /// With xlane `alone`, nothing of the peers is needed.
     pub(super) fn prepare(workspace: &Workspace, alone: bool) -> Result<Self> {
-        let Workspace { sh, metadata } = workspace;
+        let Workspace { sh, metadata, .. } = workspace;
         for prerequisite in [PYTHON, C_COMPILER] {
             prerequisite.check(sh)?;
         }

@@ -34,7 +34,7 @@ pub(crate) struct Options {
     ascend_arch: String,
 }
 
-pub(crate) fn run(Workspace { sh, metadata }: &Workspace, options: Options) -> Result<()> {
+pub(crate) fn run(Workspace { sh, metadata, .. }: &Workspace, options: Options) -> Result<()> {
     let Options { inputs, out, arguments, ascend_arch } = options;
     let default_out = || metadata.target_directory.join("kernels.xlk").into();
     let out = path::absolute(out.unwrap_or_else(default_out))?;

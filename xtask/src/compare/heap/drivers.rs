@@ -36,7 +36,7 @@ pub(in crate::compare) struct Drivers {
 impl Drivers {
     /// With xlane `alone`, Open MPI is not needed.
     pub(in crate::compare) fn prepare(workspace: &Workspace, alone: bool) -> Result<Self> {
-        let Workspace { sh, metadata } = workspace;
+        let Workspace { sh, metadata, .. } = workspace;
         C_COMPILER.check(sh)?;
         let source = metadata.workspace_root.join("xtask/peers/pgas_peers.c");
         let built = sh.create_dir(metadata.target_directory.join("pgas-peers"))?;

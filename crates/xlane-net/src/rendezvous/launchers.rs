@@ -87,7 +87,12 @@ pub(super) fn detect(variable: &dyn Fn(&str) -> Option<String>) -> Result<Option
     let env = Environment(variable);
     let is_set = |name| env.get(name).is_some();
     let (launcher, job) = if [RANK, RANKS, JOB].into_iter().any(is_set) {
-        let job = || Job::new(env.parse(JOB)?, Rank(env.parse(RANK)?), env.parse(RANKS)?);
+        let id = || match is_set(JOB) || !is_set(ADDRESS) {
+            true => env.parse(JOB),
+            // Ranks that are started by hand are of one job if they come to one place.
+            false => UniqueId::derived(&[ADDRESS]).at(env.parse(ADDRESS)?),
+        };
+        let job = || Job::new(id()?, Rank(env.parse(RANK)?), env.parse(RANKS)?);
         ("xlane run", job())
     } else if let Some(found) = LAUNCHERS.iter().find(|it| is_set(it.rank) && is_set(it.ranks)) {
         (found.name, found.job(&env))
@@ -222,6 +227,7 @@ mod tests {
         assert_eq!(host(format!("{SRUN} SLURM_STEP_NODELIST=a,b")), "a");
         assert_eq!(host(format!("MASTER_ADDR=::1 {TORCHRUN}")), "::1");
         assert_eq!(host(format!("{MPIRUN} XLANE_RENDEZVOUS=there:9")), "there");
+        assert_eq!(host("XLANE_RANK=1 XLANE_RANKS=2 XLANE_RENDEZVOUS=there:9".into()), "there");
     }
 
     #[test]

@@ -18,6 +18,7 @@ mod hub;
 mod id;
 mod job;
 mod launchers;
+mod own_ip;
 mod wire;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

@@ -5,6 +5,7 @@ mod bench_heap;
 mod demo;
 mod devices;
 mod harness;
+mod hosts;
 mod kernels;
 mod models;
 mod pull;

@@ -2,21 +2,24 @@
 
 mod placement;
 mod rank;
+mod ranks;
 
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use clap::{Args, value_parser};
-use hixl_exec::{Piece, limits};
+use hixl_exec::{Piece, Rank, limits};
 use serde::Serialize;
+use xlane_net::rendezvous::Job;
 
 use self::placement::Placement;
 pub(crate) use self::rank::RankProcess;
 use self::rank::{Request, Round, Setup};
+use self::ranks::Ranks;
 use super::PEER;
-use crate::child::{Child, Family};
 use crate::flags::{Link, Op};
 use crate::model::Model;
 use crate::output::{count, say, say_json, say_table};
@@ -36,10 +39,10 @@ pub(crate) struct Kv {
     #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "16,32")]
     #[arg(value_parser = value_parser!(u32).range(1..=1 << 20))]
     keys: Vec<u32>,
-    /// Processes, each with a pool
-    #[arg(long, value_name = "N", default_value_t = 2)]
+    /// Processes, each with a pool [default: 2, or those of the launcher that started this]
+    #[arg(long, value_name = "N")]
     #[arg(value_parser = value_parser!(u32).range(1..=256))]
-    ranks: u32,
+    ranks: Option<u32>,
     /// Workers in each rank's executor [default: up to 8]
     #[arg(long, value_name = "N", value_parser = super::thread_count())]
     threads: Option<u16>,
@@ -84,13 +87,19 @@ struct Row<'a> {
 impl Kv {
     /// Returns whether every key arrived intact on every rank.
     pub(super) fn run(self) -> Result<bool> {
-        let model = Model::find(&self.model, self.name.as_deref())?;
-        let mut cluster = self.start(&model)?;
+        let job = Job::from_env()?;
+        let (is_launched, is_reporter) = (job.ranks() > 1, job.rank() == Rank(0));
+        let ranks = if is_launched { job.ranks() } else { self.ranks.unwrap_or(2) };
+        let setup = self.setup(job.rank(), ranks, if is_launched { 1 } else { ranks });
+        let (started, model) = match is_launched {
+            true => Ranks::join(&job, setup, (&self.keys, self.runs))?,
+            false => Ranks::spawn(setup?)?,
+        };
+        let mut cluster = Cluster::join(started, !self.no_local_copies)?;
         let transport = cluster.transport.clone();
         let first_key_bytes = model.bytes(1)?;
-        if !self.json {
-            let (name, tokens, ranks) =
-                (&model.name, model.tokens_per_key, count(self.ranks, "rank"));
+        if is_reporter && !self.json {
+            let (name, tokens, ranks) = (&model.name, model.tokens_per_key, count(ranks, "rank"));
             say(format_args!(
                 "{name}: {tokens} tokens a key, {first_key_bytes} bytes in the first; \
                  {ranks} on {}, transport {transport}\n",
@@ -112,7 +121,7 @@ impl Kv {
                     workload: "kv",
                     storage: self.storage,
                     model: &model.name,
-                    ranks: self.ranks,
+                    ranks,
                     keys,
                     tokens_per_key: model.tokens_per_key,
                     first_key_bytes,
@@ -126,27 +135,30 @@ impl Kv {
                 });
             }
         }
-        if self.json { rows.iter().try_for_each(say_json) } else { tabulate(&rows) }?;
+        if is_reporter {
+            if self.json { rows.iter().try_for_each(say_json) } else { tabulate(&rows) }?;
+        }
         Ok(rows.iter().all(|row| row.verified))
     }
 
-    fn start(&self, model: &Model) -> Result<Cluster> {
-        let Self { ranks, link, storage, threads: workers, .. } = *self;
+    /// The set-up of one of `ranks`, of which this process starts, or is, `here`.
+    fn setup(&self, Rank(rank): Rank, ranks: u32, here: u32) -> Result<Setup> {
+        let Self { link, storage, threads: workers, .. } = *self;
+        let wanted = self.ranks.unwrap_or(ranks);
+        ensure!(
+            wanted == ranks,
+            "--ranks is {wanted}, but the launcher started {ranks}; leave it out"
+        );
+        let model = Model::find(&self.model, self.name.as_deref())?;
         let max_keys = self.keys.iter().copied().max().unwrap_or(1);
-        ensure_fit(model, max_keys, ranks, storage)?;
+        ensure_fit(&model, max_keys, (ranks, here), storage)?;
 
-        let (family, local_copies) = (Family::new()?, !self.no_local_copies);
-        let spawn = |rank| {
-            let model = model.clone();
-            let setup =
-                Setup { rank, ranks, model, max_keys, link, storage, workers, local_copies };
-            family.spawn(&format!("rank {rank}"), &setup)
-        };
-        Cluster::join((0..ranks).map(spawn).collect::<Result<_>>()?, local_copies)
+        let (ip, local_copies) = (Ipv4Addr::LOCALHOST.into(), !self.no_local_copies);
+        Ok(Setup { rank, ranks, ip, model, max_keys, link, storage, workers, local_copies })
     }
 }
 
-fn ensure_fit(model: &Model, keys: u32, ranks: u32, storage: Storage) -> Result<()> {
+fn ensure_fit(model: &Model, keys: u32, (ranks, here): (u32, u32), storage: Storage) -> Result<()> {
     const CURE: &str = "take fewer keys or ranks, or a smaller model";
     let (cache, blocks) = (model.bytes(keys.into())?, model.blocks(keys.into())?);
     let most = limits::PIECES.max();
@@ -154,13 +166,13 @@ fn ensure_fit(model: &Model, keys: u32, ranks: u32, storage: Storage) -> Result<
     let pool = Placement::new(model, keys, ranks).pool_len;
     // Each piece is in the placement, and again in a batch of tasks.
     let lists = 2 * blocks * size_of::<Piece>() as u64;
-    let on_all = |each: u64| each.saturating_mul(ranks.into());
+    let on_all = |each: u64| each.saturating_mul(here.into());
     storage.ensure_room(on_all(cache.saturating_add(pool)), on_all(lists), CURE)
 }
 
-/// The running ranks.
+/// Ranks that know each other.
 struct Cluster {
-    ranks: Vec<Child<RankProcess>>,
+    ranks: Ranks,
     transport: String,
     rounds: u32,
 }
@@ -173,13 +185,11 @@ struct Outcome {
 }
 
 impl Cluster {
-    fn join(mut ranks: Vec<Child<RankProcess>>, local_copies: bool) -> Result<Self> {
-        let addresses: Vec<String> = Child::ask_all(&mut ranks, &Request::Address)?;
-        let transport = match addresses.get(usize::from(local_copies)) {
-            Some(address) => ranks[0].ask(&Request::TransportTo { address: address.clone() })?,
-            None => "local".to_owned(),
-        };
-        Child::ask_all::<()>(&mut ranks, &Request::Join { addresses })?;
+    fn join(mut ranks: Ranks, local_copies: bool) -> Result<Self> {
+        let addresses: Vec<String> = ranks.ask_all(Request::Address)?;
+        let linked = addresses[usize::from(local_copies)..].to_vec();
+        let transport = ranks.ask_first(Request::TransportsTo { addresses: linked })?;
+        ranks.ask_all::<()>(Request::Join { addresses })?;
         Ok(Self { ranks, transport, rounds: 0 })
     }
 
@@ -199,9 +209,9 @@ impl Cluster {
     fn round(&mut self, keys: u32) -> Result<Outcome> {
         self.rounds = self.rounds.wrapping_add(1);
         let round = Round { number: self.rounds, keys };
-        let puts = vec![self.ranks[0].ask(&Request::Put(round))?];
-        let gets = Child::ask_all(&mut self.ranks, &Request::Get(round))?;
-        let verdicts = Child::ask_all(&mut self.ranks, &Request::Verify(round))?;
+        let puts = vec![self.ranks.ask_first(Request::Put(round))?];
+        let gets = self.ranks.ask_all(Request::Get(round))?;
+        let verdicts = self.ranks.ask_all(Request::Verify(round))?;
         Ok(Outcome { puts, gets, verified: !verdicts.contains(&false) })
     }
 }

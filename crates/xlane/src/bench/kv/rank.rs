@@ -1,5 +1,7 @@
 //! One rank of the KV benchmark: a process with a cache of its own and a pool for everyone.
 
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -18,10 +20,12 @@ use crate::storage::Storage;
 
 const POOL: &str = "pool";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Setup {
     pub(super) rank: u32,
     pub(super) ranks: u32,
+    /// Where the other ranks reach this one.
+    pub(super) ip: IpAddr,
     pub(super) model: Model,
     pub(super) max_keys: u32,
     pub(super) link: Link,
@@ -47,7 +51,7 @@ impl Round {
 pub(crate) enum Request {
     Address,
     Join { addresses: Vec<String> },
-    TransportTo { address: String },
+    TransportsTo { addresses: Vec<String> },
     Put(Round),
     Get(Round),
     Verify(Round),
@@ -68,7 +72,12 @@ impl Role for RankProcess {
     type Request = Request;
 
     fn start(setup: Setup, secret: Secret) -> Result<Self> {
-        let engine = setup.link.engine()?.secret(secret).build()?;
+        let engine = setup
+            .link
+            .engine()?
+            .listen(SocketAddr::new(setup.ip, 0).to_string())
+            .secret(secret)
+            .build()?;
         let placement = Placement::new(&setup.model, setup.max_keys, setup.ranks);
         let cache = setup.storage.region(&engine, "cache", placement.cache_len, Access::empty())?;
         let pool = setup.storage.region(&engine, POOL, placement.pool_len, Access::READ_WRITE)?;
@@ -79,9 +88,7 @@ impl Role for RankProcess {
         Ok(match request {
             Request::Address => json!(self.engine.address().to_string()),
             Request::Join { addresses } => json!(self.join(&addresses)?),
-            Request::TransportTo { address } => {
-                json!(self.engine.connect(&address, PATIENCE)?.transport().to_string())
-            }
+            Request::TransportsTo { addresses } => json!(self.transports_to(&addresses)?),
             Request::Put(round) => json!(self.put(round)?),
             Request::Get(round) => json!(self.get(round)?),
             Request::Verify(round) => json!(self.holds(round)?),
@@ -100,6 +107,14 @@ impl RankProcess {
         }
         self.executor = Some(builder.build()?);
         Ok(())
+    }
+
+    /// Such as `shm+tcp`, or `local` if there is no address.
+    fn transports_to(&self, addresses: &[String]) -> Result<String> {
+        let transport =
+            |address| Ok(self.engine.connect(address, PATIENCE)?.transport().to_string());
+        let used: BTreeSet<_> = addresses.iter().map(transport).collect::<Result<_>>()?;
+        Ok(if used.is_empty() { "local".into() } else { Vec::from_iter(used).join("+") })
     }
 
     fn put(&self, round: Round) -> Result<Duration> {

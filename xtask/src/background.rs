@@ -7,12 +7,10 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::suites::{CONFORMANCE, LARGEST_TRANSFERS};
 use crate::workspace::Workspace;
 use crate::{backends, suites};
 
-const CONFORMANCE: &str = "conformance";
-/// Its tests that move gigabytes, or millions of pieces. They take turns with the memory.
-const LARGEST_TRANSFERS: &str = "limits_are_named::scale::";
 const LINTS: [&str; 3] = [
     "clippy --workspace --all-targets --all-features -- --deny warnings",
     // The command turns their optional parts on, so only this sees the crates without them.
@@ -36,27 +34,19 @@ impl Background {
         Self::start(commands.into())
     }
 
-    /// Every test program, in three queues that take about as long as each other.
-    pub(crate) fn tests(workspace: &Workspace) -> Result<[(&'static str, Self); 3]> {
-        let built = suites::build(workspace)?;
-        let queue = |is_conformance: bool, args: &[&str]| -> Result<Self> {
-            let mut tests =
-                suites::programs(&built, |name| (name == CONFORMANCE) == is_conformance);
-            ensure!(!tests.is_empty(), "a queue of tests is empty");
-            tests.iter_mut().for_each(|test| _ = test.args(args));
-            if !is_conformance {
-                backends::record(workspace, &mut tests)?;
-            }
-            Ok(Self::start(tests))
-        };
-        Ok([
-            ("other tests", queue(false, &["--test-threads=2"])?),
-            ("large tests", queue(true, &["--test-threads=1", LARGEST_TRANSFERS])?),
-            (
-                CONFORMANCE,
-                queue(true, &[suites::INTEGRATION_THREADS, "--skip", LARGEST_TRANSFERS])?,
-            ),
-        ])
+    /// Every test program but the conformance suite's.
+    pub(crate) fn other_tests(workspace: &Workspace) -> Result<Self> {
+        let mut tests = suites::programs(&suites::build(workspace)?, |name| name != CONFORMANCE);
+        tests.iter_mut().for_each(|test| _ = test.arg("--test-threads=2"));
+        backends::record(workspace, &mut tests)?;
+        Ok(Self::start(tests))
+    }
+
+    /// They take turns with the memory, and so keep only one core busy.
+    pub(crate) fn largest_transfers(workspace: &Workspace) -> Result<Self> {
+        let mut test = suites::program(&suites::build(workspace)?, CONFORMANCE)?;
+        test.args(["--test-threads=1", LARGEST_TRANSFERS]);
+        Ok(Self::start(vec![test]))
     }
 
     /// Installs what `cargo xtask e2e transformers` needs, which is mostly a download.

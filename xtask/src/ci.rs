@@ -25,6 +25,8 @@ const BESIDE_THE_TESTS: [Step; 4] = [
     ("pytest", python::test),
     ("examples", suites::examples),
 ];
+/// The suite keeps to deadlines, so no other test runs beside it.
+const LAST: [Step; 2] = [("conformance", suites::conformance), ("back ends", backends::report)];
 
 pub(crate) fn run(workspace: &Workspace, with_transformers: bool) -> Result<()> {
     for prerequisite in [RUSTFMT, CLIPPY, PYTHON] {
@@ -49,38 +51,26 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
+    /// What is in the background is awaited after a failure too, so that it does not outlive this.
     fn everything(&mut self, with_transformers: bool) -> Result<()> {
-        let mut pending = Vec::new();
-        let mut outcome = self.foreground(with_transformers, &mut pending);
-        // These are awaited after a failure too, so that they do not outlive this.
-        for (name, background) in pending {
-            outcome = outcome.and(self.timed(name, || background.finish()));
-        }
-        outcome.and_then(|()| self.steps(&[("back ends", backends::report)]))
-    }
-
-    fn foreground(
-        &mut self,
-        with_transformers: bool,
-        pending: &mut Vec<(&'static str, Background)>,
-    ) -> Result<()> {
         let workspace = self.workspace;
-        if with_transformers {
-            pending.push(("download", Background::transformers()?));
-        }
-        self.steps(&BUILD)?;
-        let download = pending.pop();
-        download.into_iter().try_for_each(|(name, it)| self.timed(name, || it.finish()))?;
+        let download = with_transformers.then(Background::transformers).transpose()?;
+        let built = self.steps(&BUILD);
+        built.and(download.map_or(Ok(()), |it| self.timed("download", || it.finish())))?;
 
-        pending.extend(Background::tests(workspace)?);
-        self.steps(&[("doc tests", suites::doc)])?;
-        pending.push(("lints", Background::lints(workspace)));
-        self.steps(&BESIDE_THE_TESTS)?;
+        let others = Background::other_tests(workspace)?;
+        let largest = Background::largest_transfers(workspace)?;
+        let mut tests = self.steps(&[("doc tests", suites::doc)]);
+        let lints = Background::lints(workspace);
+        tests = tests.and_then(|()| self.steps(&BESIDE_THE_TESTS));
         if with_transformers {
-            let transformers = e2e::Framework::Transformers { prepare: false };
-            self.timed("transformers", || e2e::run(workspace, transformers))?;
+            let transformers =
+                || e2e::run(workspace, e2e::Framework::Transformers { prepare: false });
+            tests = tests.and_then(|()| self.timed("transformers", transformers));
         }
-        Ok(())
+        tests = tests.and(self.timed("other tests", || others.finish()));
+        tests = tests.and(self.timed("large tests", || largest.finish()));
+        tests.and_then(|()| self.steps(&LAST)).and(self.timed("lints", || lints.finish()))
     }
 
     fn steps(&mut self, steps: &[Step]) -> Result<()> {

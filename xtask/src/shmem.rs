@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use cargo_metadata::Artifact;
 use xshell::cmd;
 
@@ -57,11 +57,7 @@ pub(crate) fn test(workspace: &Workspace) -> Result<()> {
 }
 
 fn run_tests(built: &[Artifact], prefix: &Path) -> Result<()> {
-    let test = suites::programs(built, |name| name == TESTS).pop();
-    let mut test = test.context("the build made no tests of OpenSHMEM")?;
-    let status = test.arg("--ignored").env("XLANE_SHMEM_PREFIX", prefix).status()?;
-    ensure!(status.success(), "the tests of OpenSHMEM failed: {status}");
-    Ok(())
+    suites::pass(suites::program(built, TESTS)?.arg("--ignored").env("XLANE_SHMEM_PREFIX", prefix))
 }
 
 fn assemble(workspace: &Workspace, built: &[Artifact], prefix: &Path) -> Result<()> {

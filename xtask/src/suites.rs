@@ -6,15 +6,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use cargo_metadata::Artifact;
 use xshell::cmd;
 
 use crate::workspace::Workspace;
 
 const INTEGRATION_PACKAGE: &str = "xlane-tests";
+pub(crate) const CONFORMANCE: &str = "conformance";
+/// The module of its tests that move gigabytes, or millions of pieces.
+pub(crate) const LARGEST_TRANSFERS: &str = "limits_are_named::scale::";
 /// Most of these tests' time is spent waiting for their processes.
-pub(crate) const INTEGRATION_THREADS: &str = "--test-threads=4";
+const INTEGRATION_THREADS: &str = "--test-threads=4";
 
 /// Cargo is asked only once, so later steps do not wait for whatever else holds its lock.
 pub(crate) fn build(workspace: &Workspace) -> Result<Vec<Artifact>> {
@@ -37,6 +40,24 @@ pub(crate) fn programs(built: &[Artifact], wanted: impl Fn(&str) -> bool) -> Vec
         .filter(|it| it.profile.test && wanted(&it.target.name))
         .filter_map(command)
         .collect()
+}
+
+pub(crate) fn program(built: &[Artifact], name: &str) -> Result<Command> {
+    programs(built, |it| it == name)
+        .pop()
+        .with_context(|| format!("the build made no test `{name}`"))
+}
+
+pub(crate) fn pass(test: &mut Command) -> Result<()> {
+    let status = test.status().with_context(|| format!("cannot run {test:?}"))?;
+    ensure!(status.success(), "{test:?} failed: {status}");
+    Ok(())
+}
+
+/// All of the suite but its largest transfers.
+pub(crate) fn conformance(workspace: &Workspace) -> Result<()> {
+    let mut suite = program(&build(workspace)?, CONFORMANCE)?;
+    pass(suite.args([INTEGRATION_THREADS, "--skip", LARGEST_TRANSFERS]))
 }
 
 pub(crate) fn doc(workspace: &Workspace) -> Result<()> {

@@ -54,6 +54,7 @@ mod addresses;
 mod devices;
 mod executor;
 mod fall_back;
+mod network_faults;
 mod priorities;
 mod promises;
 mod support;

@@ -3,6 +3,7 @@
 
 mod contents;
 mod failures;
+mod hosts;
 mod layers;
 mod operations;
 mod workers;

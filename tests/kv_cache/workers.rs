@@ -8,7 +8,7 @@ use fsm_comm::{
     Cache, CacheId, CacheSpec, Cluster, ClusterId, DType, Device, Engine, Event, Events, Key, Path,
     Report, Role, Tensor,
 };
-use hixl_exec::{Secret, Transport};
+use hixl_exec::{EngineBuilder, Secret, Transport};
 use xlane_tests::stand_in::{self, Channel, Peer};
 
 /// Only a test that has failed waits this long.
@@ -96,7 +96,11 @@ impl Setting {
     }
 
     pub(crate) fn worker(self, id: ClusterId, role: Role) -> Worker {
-        let engine = Engine::builder().secret(Secret::new("tests").unwrap());
+        self.worker_with(Engine::builder(), id, role)
+    }
+
+    pub(crate) fn worker_with(self, engine: EngineBuilder, id: ClusterId, role: Role) -> Worker {
+        let engine = engine.secret(Secret::new("tests").unwrap());
         let cluster =
             Cluster::new(&engine.transport(self.transport).build().unwrap(), id, role).unwrap();
         let device = xlane_device::open(self.device.parse().unwrap()).unwrap();

@@ -61,8 +61,7 @@ impl Pull {
         let mut out = OutFile::create(&self.out).with_context(|| self.cannot_write())?;
         let engine = builder.peer_timeout(self.timeout.max(LEAST_PEER_TIMEOUT)).build()?;
         let peer = engine.connect(&self.address, self.timeout)?;
-        let source =
-            offer::find(&engine, &peer, self.timeout).with_context(|| self.cannot_pull())?;
+        let source = offer::find(&peer, self.timeout).with_context(|| self.cannot_pull())?;
         let download = Download::new(&engine, &device, peer, source, self.timeout)?;
 
         let (header, header_path) = read_header(&download).with_context(|| self.cannot_pull())?;

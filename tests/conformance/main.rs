@@ -2,8 +2,8 @@
 //!
 //! A test in [`promises`] takes a [`Route`](support::Route), and runs once for each: its name ends
 //! in `::pooled`, `::cma`, `::ring` or `::tcp` for host memory, and in `::device_ipc`,
-//! `::device_ring` or `::device_tcp` for a device's. So the filter `device` picks those, and the
-//! tests in [`devices`].
+//! `::device_ring`, `::device_tcp` or `::device_hixl` for a device's. So the filter `device` picks
+//! those, and the tests in [`devices`].
 //!
 //! The device is the stand-in for ACL, unless `XLANE_TEST_DEVICE` names a real one. A test that this
 //! host cannot run prints a line that starts with `SKIPPED`.
@@ -16,6 +16,7 @@ macro_rules! on_every_path {
             device_ipc: DeviceIpc,
             device_ring: DeviceRing,
             device_tcp: DeviceTcp,
+            device_hixl: DeviceHixl,
         }
     };
 }
@@ -29,6 +30,12 @@ macro_rules! on_every_host_path {
 macro_rules! on_every_device_path {
     ($($test:tt)*) => {
         on_routes! { $($test)* ipc: DeviceIpc, ring: DeviceRing, tcp: DeviceTcp, }
+    };
+}
+
+macro_rules! on_every_device_path_and_the_fabric {
+    ($($test:tt)*) => {
+        on_every_device_path! { $($test)* hixl: DeviceHixl, }
     };
 }
 

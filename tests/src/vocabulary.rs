@@ -21,6 +21,7 @@ pub struct Settings {
     pub transport: Transport,
     pub caller_path: Option<Path>,
     pub device_path: Option<Path>,
+    pub hixl_endpoint: Option<String>,
     pub threads: Option<usize>,
     pub tcp_streams: Option<usize>,
     pub peer_timeout: Option<Duration>,

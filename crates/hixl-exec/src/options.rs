@@ -76,8 +76,8 @@ pub struct Receipt {
     pub path: Path,
 }
 
-/// How the bytes of a transfer moved. On every path but [`Ipc`](Self::Ipc) and
-/// [`Local`](Self::Local), device memory is also staged through pinned buffers.
+/// How the bytes of a transfer moved. On every path but [`Ipc`](Self::Ipc), [`Hixl`](Self::Hixl)
+/// and [`Local`](Self::Local), device memory is also staged through pinned buffers.
 // Paths cross the wire by position: append, never reorder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -94,6 +94,8 @@ pub enum Path {
     Tcp,
     /// One copy, by the receiver's device, from device memory that it has imported.
     Ipc,
+    /// By HIXL's gets, from one NPU's memory straight into another's.
+    Hixl,
 }
 
 /// What links an engine makes and accepts, or what one link is.
@@ -107,6 +109,9 @@ pub enum Transport {
     Shm,
     /// TCP only.
     Tcp,
+    /// Ascend's fabric for all data, which must be in an NPU's memory, and TCP for control. Both
+    /// ends have to ask for it. It has never run on an NPU.
+    Hixl,
 }
 
 impl Transport {
@@ -151,6 +156,7 @@ impl fmt::Display for Path {
             Self::Ring => "ring",
             Self::Tcp => "tcp",
             Self::Ipc => "ipc",
+            Self::Hixl => "hixl",
         })
     }
 }
@@ -161,6 +167,7 @@ impl fmt::Display for Transport {
             Self::Auto => "auto",
             Self::Shm => "shm",
             Self::Tcp => "tcp",
+            Self::Hixl => "hixl",
         })
     }
 }

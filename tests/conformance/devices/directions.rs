@@ -73,7 +73,7 @@ fn a_pool_and_a_device_exchange_bytes_over_tcp() {
     check(Route::Tcp, nodes, [FIRST, Backing::Pool], Path::Tcp);
 }
 
-#[apply(on_every_device_path)]
+#[apply(on_every_device_path_and_the_fabric)]
 fn memory_that_the_caller_allocated_arrives(route: Route) {
     let callers = Backing::CallersDevice { made_by: Unit::First, registered_on: Unit::First };
     let nodes = [(); 2].map(|()| bare_node(&settings(route)));
@@ -87,7 +87,7 @@ fn pinned_memory_travels_as_any_of_the_callers_does() {
     check(Route::Ring, nodes, [FIRST, Backing::PinnedLater], Path::Ring);
 }
 
-#[apply(on_every_device_path)]
+#[apply(on_every_device_path_and_the_fabric)]
 fn bytes_cross_from_one_device_to_another(route: Route) {
     let nodes = [(); 2].map(|()| bare_node(&settings(route)));
     if has_second_device(&nodes[0]) {

@@ -2,6 +2,7 @@
 
 mod choices;
 mod directions;
+mod fabric;
 mod faults;
 mod local_copies;
 mod quarantine;
@@ -39,9 +40,10 @@ fn copy_calls(node: &Node) -> u64 {
 /// Stalls the device at `side`, starts `transfer`, and returns once that device has a copy of it.
 fn start_into_stall(pair: &Pair, side: Side, stall: Stall, transfer: Transfer) -> PendingId {
     let node = pair.node(side);
-    let before = copy_calls(node);
+    let copies = || copy_calls(node) + calls(node, &[fabric::GET]);
+    let before = copies();
     node.steer(Control::Stall(stall));
     let pending = pair.start(transfer);
-    eventually("the device has a copy to make", || copy_calls(node) > before);
+    eventually("the device has a copy to make", || copies() > before);
     pending
 }

@@ -23,7 +23,7 @@ fn is_aborting(node: &Node) -> bool {
 
 /// Asserts that the region of `node` is closed, and that its memory is kept until the device has
 /// let go. Then the node gets a new region.
-fn assert_out_of_use(node: &Node) {
+pub(super) fn assert_out_of_use(node: &Node) {
     eventually("the region is closed", || node.quarantined() == (1, SIZE));
     node.copy(KV, KV, vec![], PATIENCE).fails_with(ErrorKind::Revoked);
     node.try_close(KV).fails_with(ErrorKind::Stuck);

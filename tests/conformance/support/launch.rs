@@ -31,7 +31,7 @@ pub(crate) fn settings(route: Route) -> Settings {
     Settings {
         listen: Some(format!("{}:0", unused_loopback())),
         secret: Some("conformance".into()),
-        transport: if route.path() == Path::Tcp { Transport::Tcp } else { Transport::Auto },
+        transport: route.transport(),
         caller_path: Some(route.path()),
         device_path: Some(route.path()),
         device: route.is_on_device().then(TestDevice::chosen),
@@ -88,16 +88,28 @@ pub(crate) fn restart(old: &mut Node, route: Route) {
     *old = node_with(route, &Settings { listen: Some(old.address().into()), ..settings(route) });
 }
 
-/// Whether the kernel allows `route`. If not, the calling test is reported as skipped.
+/// Whether this host allows `route`. If not, the calling test is reported as skipped.
 pub(crate) fn is_available(route: Route) -> bool {
     static CROSS_MEMORY: OnceLock<Result<(), String>> = OnceLock::new();
-    let probe = || {
+    static HIXL: OnceLock<Result<(), String>> = OnceLock::new();
+    let read_a_stranger = || {
         let [reader, owner] = [(); 2].map(|()| bare_node(&settings(route)));
-        reader.may_read(owner.pid())
+        reader.may_read(owner.pid()).map_err(|why| format!("process_vm_readv is forbidden: {why}"))
     };
-    let report = |why: &&String| skip(format_args!("process_vm_readv is forbidden: {why}"));
-    route != Route::CrossMemory
-        || CROSS_MEMORY.get_or_init(probe).as_ref().inspect_err(report).is_ok()
+    let open_fabric = || match Node::spawn(node_command(&[]), &settings(route)) {
+        Err(why) if why.kind() == ErrorKind::Unsupported => Err(why.to_string()),
+        _ => Ok(()),
+    };
+    let allowed = match route.path() {
+        Path::CrossMemory => CROSS_MEMORY.get_or_init(read_a_stranger),
+        Path::Hixl => match TestDevice::chosen() {
+            TestDevice::StandIn => return true,
+            TestDevice::Real(id) if id.starts_with("ascend") => HIXL.get_or_init(open_fabric),
+            TestDevice::Real(id) => &Err(format!("HIXL is for Ascend, and not for {id}")),
+        },
+        _ => return true,
+    };
+    allowed.as_ref().map_err(skip).is_ok()
 }
 
 /// Whether the device is the stand-in. If not, the calling test is reported as skipped.

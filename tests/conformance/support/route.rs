@@ -1,4 +1,4 @@
-use hixl_exec::Path;
+use hixl_exec::{Path, Transport};
 
 /// A kind of memory, and the path that it is made to take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,6 +11,7 @@ pub(crate) enum Route {
     /// Staged through pinned buffers, as is the next.
     DeviceRing,
     DeviceTcp,
+    DeviceHixl,
 }
 
 impl Route {
@@ -21,10 +22,19 @@ impl Route {
             Self::Ring | Self::DeviceRing => Path::Ring,
             Self::Tcp | Self::DeviceTcp => Path::Tcp,
             Self::DeviceIpc => Path::Ipc,
+            Self::DeviceHixl => Path::Hixl,
+        }
+    }
+
+    pub(crate) fn transport(self) -> Transport {
+        match self.path() {
+            Path::Tcp => Transport::Tcp,
+            Path::Hixl => Transport::Hixl,
+            _ => Transport::Auto,
         }
     }
 
     pub(crate) fn is_on_device(self) -> bool {
-        matches!(self, Self::DeviceIpc | Self::DeviceRing | Self::DeviceTcp)
+        matches!(self, Self::DeviceIpc | Self::DeviceRing | Self::DeviceTcp | Self::DeviceHixl)
     }
 }

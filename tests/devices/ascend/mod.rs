@@ -16,6 +16,7 @@ macro_rules! on_the_stand_in {
 mod absence;
 mod batches;
 mod coexistence;
+mod fabric;
 mod failures;
 mod kernels;
 mod lifetimes;

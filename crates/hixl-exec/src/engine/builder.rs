@@ -9,13 +9,13 @@ use xlane_net::{Address, Listener, Secret, Server};
 
 use super::{Core, Engine, Running};
 use crate::device::Stations;
-use crate::fabric::Carrier;
+use crate::fabric::{Carrier, Hixl};
 use crate::link::setup;
 use crate::mail::Mailroom;
 use crate::memory::Registry;
 use crate::runtime::Runtime;
 use crate::wire::Card;
-use crate::{CallerPath, DevicePath, Transport};
+use crate::{CallerPath, DevicePath, HixlEndpoint, Transport};
 
 pub(crate) const SHORTEST_PEER_TIMEOUT: Duration = Duration::from_millis(100);
 
@@ -29,6 +29,7 @@ pub struct EngineBuilder {
     transport: Transport,
     caller_path: CallerPath,
     device_path: DevicePath,
+    hixl_endpoints: Vec<HixlEndpoint>,
     threads: usize,
     tcp_streams: Option<usize>,
     peer_timeout: Duration,
@@ -43,6 +44,7 @@ impl EngineBuilder {
             transport: Transport::Auto,
             caller_path: CallerPath::Auto,
             device_path: DevicePath::Auto,
+            hixl_endpoints: Vec::new(),
             threads: default_threads(),
             tcp_streams: None,
             peer_timeout: Duration::from_secs(10),
@@ -79,6 +81,13 @@ impl EngineBuilder {
     /// How to fetch a neighbour's device memory. The default chooses for each transfer.
     pub fn device_path(self, device_path: DevicePath) -> Self {
         Self { device_path, ..self }
+    }
+
+    /// Adds settings for the NPUs of [`Transport::Hixl`], which override earlier ones and those
+    /// in `XLANE_HIXL_ENDPOINTS`.
+    pub fn hixl_endpoint(mut self, endpoint: HixlEndpoint) -> Self {
+        self.hixl_endpoints.push(endpoint);
+        self
     }
 
     /// The threads that move bytes; the default is one for each core, up to 8. More of them make
@@ -121,7 +130,13 @@ impl EngineBuilder {
             listeners.push(Listener::local(&setup::local_socket_name(life))?);
         }
 
-        let registry = Registry::new(life, Carrier::open(transport)?)?;
+        let carrier = match transport {
+            Transport::Auto | Transport::Shm | Transport::Tcp => None,
+            Transport::Hixl => {
+                Some(Carrier::new(Hixl::open(&self.hixl_endpoints, bound, &address)?))
+            }
+        };
+        let registry = Registry::new(life, carrier)?;
         let life_address = registry.words.life_address();
         let core = Arc::new(Core {
             card: Card { life, address, transport, peer_timeout, life_address },

@@ -6,7 +6,6 @@ use parking_lot::Mutex;
 use xlane_core::{Deadline, Error, Result};
 
 use super::Fabric;
-use crate::Transport;
 
 /// How long closing waits for the threads. Only a library that never returns takes as long.
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
@@ -18,12 +17,8 @@ pub(crate) struct Carrier {
 }
 
 impl Carrier {
-    /// Opens the fabric that `transport` names, if it names one.
-    pub(crate) fn open(transport: Transport) -> Result<Option<Arc<Self>>> {
-        let fabric: Option<Box<dyn Fabric>> = match transport {
-            Transport::Auto | Transport::Shm | Transport::Tcp => None,
-        };
-        Ok(fabric.map(|fabric| Arc::new(Self { fabric, threads: Mutex::default() })))
+    pub(crate) fn new(fabric: impl Fabric + 'static) -> Arc<Self> {
+        Arc::new(Self { fabric: Box::new(fabric), threads: Mutex::default() })
     }
 
     pub(super) fn spawn(&self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
@@ -42,5 +37,6 @@ impl Carrier {
         while self.threads.lock().iter().any(is_running) && !deadline.has_passed() {
             thread::sleep(Duration::from_micros(200));
         }
+        self.fabric.close();
     }
 }

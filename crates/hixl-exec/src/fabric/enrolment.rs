@@ -55,6 +55,7 @@ impl Enrolment {
             links.iter().try_for_each(|link| link.lender.await_retired())?;
         }
         *self.registration.lock() = Err(closed());
+        registration.release();
         Ok(())
     }
 }

@@ -64,12 +64,6 @@ impl Getter {
         let (carrier, link) = (self.carrier.clone(), self.link.clone());
         let mut client = None::<Box<dyn Client>>;
         while link.gets.fill(&mut self.round, server, carrier.fabric.round_bytes()) {
-            let is_stale = |it: &mut Box<dyn Client>| {
-                self.round.iter().any(|(fetch, _)| it.is_stale(&fetch.key))
-            };
-            if let Some(stale) = client.take_if(is_stale) {
-                dismiss(stale, ());
-            }
             let fresh = client.map_or_else(|| carrier.fabric.connect(&server.address), Ok)?;
             client = self.get_round(fresh, server)?;
             if client.is_some() {
@@ -88,12 +82,14 @@ impl Getter {
         mut client: Box<dyn Client>,
         server: &Server,
     ) -> Result<Option<Box<dyn Client>>> {
+        let prepared = self.round.iter().try_for_each(|(fetch, _)| prepare(&mut *client, fetch));
         // A write that has failed may still be landing on the device.
         while self.round.iter().filter_map(|(it, _)| it.job.station()).any(|it| it.is_fenced()) {
             thread::sleep(SLICE);
         }
         let flights: Vec<_> = self.round.iter().filter_map(Flight::hold).collect();
-        let started = flights.iter().try_for_each(|it| it.start(&mut *client, &mut self.gets));
+        let start = |flight: &Flight| flight.start(&mut *client, &mut self.gets);
+        let started = prepared.and_then(|()| flights.iter().try_for_each(start));
         let arrived = started.and_then(|()| self.wait(&mut *client, &flights, server));
         if arrived == Ok(true) {
             return Ok(Some(client));
@@ -169,6 +165,15 @@ impl<'a> Flight<'a> {
         gets.extend(job.plan.ranges_of(self.chunk).map(absolute));
         client.start(Batch { local: &*self.local, key, gets })
     }
+}
+
+/// Holds nothing while the client works, so stopping the fetch does not wait for it.
+fn prepare(client: &mut dyn Client, fetch: &Fetch) -> Result<()> {
+    let kept = |held: HeldJob| {
+        held.node().enrolment.as_ref()?.registration().ok().filter(|it| it.keeps_memory())
+    };
+    let local = fetch.job.hold().ok().and_then(kept);
+    local.map_or(Ok(()), |local| client.prepare(&*local, &fetch.key))
 }
 
 /// Closes `client`, and says whether it has let go. If not, `memory` is kept until it does.

@@ -66,7 +66,7 @@ impl Link {
         let mut state = self.lender.state.lock();
         if self.check().is_ok() {
             let (id, address) = (job.id, held.node().place.address);
-            self.send(&Frame::Expose { id, address, key: registration.key() });
+            self.send(&Frame::Expose { id, address, key: &registration.key() });
             state.loans.insert(id, registration);
             self.serve_loans(&mut state);
         }

@@ -10,22 +10,23 @@
 //! A get cannot be stopped alone. The destination closes its whole client and says `Lost`, the
 //! source starts a new server, and the gets that are still wanted are made again.
 
-#![expect(dead_code, reason = "no fabric implements this yet")]
-
 mod bell;
 mod carrier;
 mod enrolment;
 mod getter;
+mod hixl;
 mod lender;
 mod queue;
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use bell::Bell;
 pub(crate) use carrier::Carrier;
 pub(crate) use enrolment::Enrolment;
+pub(crate) use hixl::Hixl;
 pub(crate) use lender::Lender;
 pub(crate) use queue::Queue;
 use xlane_core::{CopyRange, Result};
@@ -54,24 +55,30 @@ pub(crate) trait Fabric: Send + Sync {
 
     /// Makes a client of the peer's server. It may block for some seconds: nothing waits for it.
     fn connect(&self, server: &[u8]) -> Result<Box<dyn Client>>;
+
+    /// The engine has closed, though its regions may stay open.
+    fn close(&self) {}
 }
 
 /// A region's registration. It is dropped once no client of this engine gets into the region.
 pub(crate) trait Registration: Any + Send + Sync {
     /// What a peer needs to get from the region.
-    fn key(&self) -> &[u8];
+    fn key(&self) -> Cow<'_, [u8]>;
 
     /// Whether this owns the memory. If so, it outlives its region for as long as a peer may still
     /// be getting. If not, closing the region stops each server that such a peer uses.
     fn keeps_memory(&self) -> bool;
+
+    /// Drops it on the thread that closes the region, which unlike the others may wait.
+    fn release(self: Arc<Self>) {}
 }
 
 /// A connection to one server. After any error it is only closed.
 pub(crate) trait Client: Send {
-    /// Whether only a newer client could get from the region with `key`, or into one of this
-    /// engine's. It is asked between rounds, and not before the first.
-    fn is_stale(&self, _key: &[u8]) -> bool {
-        false
+    /// Gets ready for a [`Batch`] with these two, if `local` keeps its memory. It is called between
+    /// rounds, and may block for some seconds: nothing waits for it.
+    fn prepare(&mut self, _local: &dyn Registration, _key: &[u8]) -> Result<()> {
+        Ok(())
     }
 
     /// Starts the gets of `batch`. Their destinations stay valid until [`wait`](Self::wait) or

@@ -42,7 +42,8 @@ pub(crate) fn pytest(workspace: &Workspace, python: &Path, args: &[String]) -> R
     let pytest =
         cmd!(sh, "{python} -B -m pytest -p no:cacheprovider -q -rs {PACKAGE}/tests {args...}");
     let pytest = pytest.env("PYTHONPATH", stage(workspace, &built, "debug")?);
-    Ok(pytest.env("XLANE_ACL_LIBRARY", library(&built, "acl_stand_in")?).run()?)
+    let stand_in = library(&built, "acl_stand_in")?;
+    Ok(pytest.env("XLANE_ACL_LIBRARY", &stand_in).env("XLANE_HIXL_LIBRARY", &stand_in).run()?)
 }
 
 /// A folder for `PYTHONPATH` that has the package, with the extension module that was `built`.

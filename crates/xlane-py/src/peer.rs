@@ -28,7 +28,8 @@ pub(crate) struct Receipt {
 
 #[pymethods]
 impl Receipt {
-    /// How they moved: "pooled", "cma", "ring", "tcp", "ipc" or "local". None if there were none.
+    /// How they moved: "pooled", "cma", "ring", "tcp", "hixl", "ipc" or "local". None if
+    /// there were none.
     #[getter]
     fn path(&self) -> Option<String> {
         self.path.map(|path| path.to_string())

@@ -45,7 +45,9 @@ words! {
         "read_write": Self::READ_WRITE,
     }
     Priority as "priority" { "bulk": Self::Bulk, "urgent": Self::Urgent }
-    Transport as "transport" { "auto": Self::Auto, "shm": Self::Shm, "tcp": Self::Tcp }
+    Transport as "transport" {
+        "auto": Self::Auto, "shm": Self::Shm, "tcp": Self::Tcp, "hixl": Self::Hixl,
+    }
     CallerPath as "caller_path" { "auto": Self::Auto, "cma": Self::CrossMemory, "ring": Self::Ring }
     DevicePath as "device_path" { "auto": Self::Auto, "ipc": Self::Ipc, "staged": Self::Staged }
     Role as "role" { "prompt": Self::Prompt, "decoder": Self::Decoder, "mix": Self::Mix }

@@ -166,6 +166,20 @@ def test_pooled_memory_is_known_again_in_any_array(link):
         assert list(link.array[:3]) == [9, 9, 0]
 
 
+def test_the_fabric_carries_device_memory_alone():
+    if "acl_stand_in" not in os.environ.get("XLANE_HIXL_LIBRARY", ""):
+        pytest.skip("XLANE_HIXL_LIBRARY does not name the stand-in; use `cargo xtask python`")
+    with xlane.Engine(transport="hixl") as owner, xlane.Engine(transport="hixl") as reader:
+        source = owner.alloc("kv", 4, device="ascend:0")
+        source.write(0, b"keys")
+        local = reader.alloc("kv", 4, device="ascend:1")
+        peer = reader.connect(owner.address)
+        receipt = peer.read(local, peer.region("kv"), [(0, 0, 4)])
+        assert (peer.transport, receipt.path, local.read()) == ("hixl", "hixl", b"keys")
+        with pytest.raises(xlane.UnsupportedError, match="it is in host memory"):
+            peer.read(reader.alloc("host", 4), peer.region("kv"), [(0, 0, 4)])
+
+
 def test_device_memory_is_never_given_to_the_host(engine, link):
     if "acl_stand_in" not in os.environ.get("XLANE_ACL_LIBRARY", ""):
         pytest.skip("XLANE_ACL_LIBRARY does not name the stand-in; use `cargo xtask python`")

@@ -63,17 +63,18 @@ impl Doctor {
 }
 
 fn examine() -> Vec<Finding> {
-    let (mut findings, mut accelerator) = (Vec::new(), None);
+    let (mut findings, mut accelerators) = (Vec::new(), Vec::new());
     for survey in xlane_device::survey() {
         for info in survey.devices {
             let device = info.as_ref().ok().map(|info| Device(info.id));
             let name = device.map_or_else(|| survey.backend.to_owned(), String::from);
             let outcome = info.map_err(Into::into).and_then(try_device);
-            accelerator = accelerator.or(device.filter(|it| outcome.is_ok() && !it.is_host()));
+            accelerators.extend(device.filter(|it| outcome.is_ok() && !it.is_host()));
             findings.push(Finding::new(Kind::Backend, &name, outcome));
         }
     }
     let on_host = |path| try_path(path, Device::default());
+    let accelerator = accelerators.first().copied();
     let on_accelerator = |path| try_path(path, accelerator.context("no accelerator works here")?);
     let trials = [
         (Kind::Transport, "pooled", on_host(Path::Pooled)),
@@ -83,6 +84,7 @@ fn examine() -> Vec<Finding> {
         (Kind::Transport, "ipc", on_accelerator(Path::Ipc)),
         (Kind::Transport, "staged", on_accelerator(Path::Tcp)),
         (Kind::Transport, "ucx", Err(anyhow!("not in this build"))),
+        (Kind::Transport, "hixl", try_hixl(&accelerators)),
         (Kind::Setting, "secret", secret_source()),
         (Kind::Setting, "streaming-stores", streaming_stores()),
         (Kind::Setting, "huge-pages-pooled", huge_pages(HostMemory::shared)),
@@ -122,6 +124,7 @@ fn try_path(path: Path, device: Device) -> Result<String> {
         Path::CrossMemory => (Transport::Shm, Memory::Caller, CallerPath::Cma),
         Path::Ring => (Transport::Shm, Memory::Caller, CallerPath::Ring),
         Path::Tcp => (Transport::Tcp, Memory::Caller, CallerPath::Auto),
+        Path::Hixl => (Transport::Hixl, Memory::Pooled, CallerPath::Auto),
         _ => (Transport::Shm, Memory::Pooled, CallerPath::Auto),
     };
     let link = Link { transport, caller_path, device_path: DevicePath::Ipc };
@@ -136,6 +139,13 @@ fn try_path(path: Path, device: Device) -> Result<String> {
         ensure!(taken == path, "the engine took the {taken} path instead");
     }
     Ok(paths::explain(path, device).to_owned())
+}
+
+fn try_hixl(accelerators: &[Device]) -> Result<String> {
+    let npu = accelerators.iter().find(|it| it.0.backend == "ascend");
+    let npu = *npu.context("no Ascend NPU works here")?;
+    let library = xlane_device::hixl::load()?;
+    Ok(format!("{} ({})", try_path(Path::Hixl, npu)?, library.display()))
 }
 
 fn why_no_cross_memory() -> String {

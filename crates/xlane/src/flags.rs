@@ -29,6 +29,7 @@ impl Link {
             Transport::Shm => hixl_exec::Transport::Shm,
             Transport::Tcp => hixl_exec::Transport::Tcp,
             Transport::Ucx => bail!("UCX is not in this build; use --transport auto, shm or tcp"),
+            Transport::Hixl => hixl_exec::Transport::Hixl,
         };
         let caller_path = match self.caller_path {
             CallerPath::Auto => hixl_exec::CallerPath::Auto,
@@ -55,6 +56,8 @@ pub(crate) enum Transport {
     Tcp,
     /// Not in this build
     Ucx,
+    /// Ascend's fabric, which both ends must ask for; for an NPU's memory
+    Hixl,
 }
 
 #[derive(ValueEnum, Clone, Copy, Default, Serialize, Deserialize)]

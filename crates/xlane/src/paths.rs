@@ -13,6 +13,7 @@ pub(crate) fn explain(path: Path, device: Device) -> &'static str {
         Path::CrossMemory => "one copy, made by the kernel out of the sender's own memory",
         Path::Ring => "two pipelined copies through a shared ring",
         Path::Tcp => "TCP streams, straight into the receiver's memory",
+        Path::Hixl => "HIXL's gets, from one NPU's memory straight into another's",
         _ => "chosen by the engine",
     }
 }

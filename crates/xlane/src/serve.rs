@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use hixl_exec::Engine;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::cache;
+use crate::flags::{Link, Transport};
 use crate::offer::Offer;
 use crate::output::say;
 use crate::storage::Storage;
@@ -24,6 +24,9 @@ pub(crate) struct Serve {
     /// The host, or host:port, by which others reach a wildcard listener
     #[arg(long, value_name = "ADDR")]
     advertise: Option<String>,
+    /// How the bytes travel
+    #[arg(long, value_enum, default_value_t)]
+    transport: Transport,
     #[command(flatten)]
     storage: Storage,
 }
@@ -32,7 +35,8 @@ impl Serve {
     pub(crate) fn run(self) -> Result<()> {
         let (file, header) = cache::open(&self.file)?;
         self.storage.ensure_room(header.file_len(), 0, "serve a smaller file")?;
-        let mut builder = Engine::builder().listen(&self.listen);
+        let mut builder =
+            Link { transport: self.transport, ..Link::default() }.engine()?.listen(&self.listen);
         if let Some(address) = &self.advertise {
             builder = builder.advertise(address);
         }

@@ -119,6 +119,26 @@ fn kv_verifies_across_three_processes_on_every_device_path() {
     }
 }
 
+#[test]
+fn the_commands_run_over_ascends_fabric() {
+    let (folder, flags) = (Folder::new(), "--device ascend:0 --transport hixl");
+    BACKENDS[0].check(7, |session, _| {
+        let report = on(session, &format!("demo {flags}")).arg(SAMPLE).succeeds();
+        assert_says(&report, "path      hixl:");
+        let rows =
+            on(session, &format!("bench kv --ranks 3 --keys 3 --runs 1 --json {flags}")).rows();
+        assert_eq!(rows.len(), 2);
+        rows.iter().for_each(|row| assert_has(row, json!({"transport": "hixl", "verified": true})));
+
+        let (server, out) =
+            (Server::run(on(session, &format!("serve {flags}")).arg(SAMPLE)), folder.path("out"));
+        assert_says(&server.pull(&out, flags).envs(session.environment()).succeeds(), "path hixl");
+        assert!(fs::read(&out).unwrap() == fs::read(SAMPLE).unwrap());
+        server.pull(&out, "--transport hixl").envs(session.environment()).fails("in host memory");
+        assert!(server.process.end_with(Signal::TERM).success());
+    });
+}
+
 fn finding(findings: &[Value], name: &str) -> (bool, String) {
     let found = findings.iter().find(|row| row["name"] == name);
     let found = found.unwrap_or_else(|| panic!("no {name} in {findings:?}"));
@@ -134,6 +154,7 @@ fn the_doctor_tries_each_device_and_the_paths_for_its_memory() {
                 let (works, detail) = finding(&findings, name);
                 assert!(works, "{name}: {detail}");
             }
+            assert_eq!(finding(&findings, "hixl").0, backend.name == "ascend");
         });
     }
 }

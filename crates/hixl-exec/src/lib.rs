@@ -34,6 +34,7 @@
 
 #![forbid(unsafe_code)]
 
+mod calls;
 mod device;
 mod engine;
 mod executor;
@@ -56,6 +57,7 @@ mod wire;
 
 pub use engine::{Engine, EngineBuilder};
 pub use executor::{Executor, ExecutorBuilder, RankInfo, Summary, Task, TaskError};
+pub use link::Attending;
 pub use mail::{Channel, Message};
 pub use memory::{Grant, Region, Registered, RemoteRegion};
 pub use options::{Access, CallerPath, DevicePath, Options, Path, Piece, Receipt, Transport};

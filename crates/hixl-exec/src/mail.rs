@@ -9,6 +9,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use xlane_core::{Deadline, Result};
 
+use crate::calls::Handler;
 use crate::engine::Core;
 use crate::link::Link;
 use crate::stats::Event;
@@ -92,6 +93,7 @@ struct Mailbox {
 struct Unread {
     letters: VecDeque<(Arc<Link>, Vec<u8>)>,
     waker: Option<Waker>,
+    handler: Option<Handler>,
     closed: bool,
 }
 
@@ -106,6 +108,18 @@ impl Mailroom {
             Queue::Notifications => &self.notifications,
             Queue::Channel(tag) => &self.channels[usize::from(tag)],
         }
+    }
+
+    pub(crate) fn set_handler(&self, tag: u8, handler: Handler) {
+        let mut unread = self.mailbox(Queue::Channel(tag)).state.lock();
+        if !unread.closed {
+            let _earlier = unread.handler.replace(handler);
+            drop(unread);
+        }
+    }
+
+    pub(crate) fn handler(&self, tag: u8) -> Option<Handler> {
+        self.mailbox(Queue::Channel(tag)).state.lock().handler.clone()
     }
 
     pub(crate) fn deliver(&self, queue: Queue, from: &Arc<Link>, payload: Vec<u8>) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use xlane_core::{Result, limits};
 use xlane_net::Address;
 
-use crate::link::{Keeper, Link, hung_up};
+use crate::link::{Attending, Keeper, Link, hung_up};
 use crate::outcome::Outcome;
 use crate::pending::{Pending, TimeLimit};
 use crate::transfer::{self, Call, Op};
@@ -171,6 +171,12 @@ impl Peer {
     /// revoke the grant, or [`disconnect`](Self::disconnect).
     pub fn closed(&self) -> Pending<()> {
         self.link.mourn(Outcome::new(), TimeLimit::start(Duration::MAX))
+    }
+
+    /// Has this thread read the link for a while, in place of the engine's own. One that spins for
+    /// the work of a [handler](crate::Channel::serve) is then spared a wake-up.
+    pub fn attend(&self) -> Attending<'_> {
+        self.link.attend()
     }
 
     /// The counts for this link alone.

@@ -5,7 +5,6 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
-use std::time::Instant;
 
 use xlane_core::{Priority, Result};
 use xlane_device::host::Stores;
@@ -15,7 +14,7 @@ use super::Link;
 use super::pipe::Pipe;
 use crate::memory::Key;
 use crate::plan::Plan;
-use crate::runtime::{Pacer, SPIN, Turns};
+use crate::runtime::Turns;
 use crate::transfer::Job;
 use crate::wakers;
 use crate::wire::{FRAME_PIECES, Frame, Head, RequestId};
@@ -187,44 +186,6 @@ impl Link {
         self.outbox.lock().bytes.shrink_to(RESTING_BYTES);
         if let Some(mut inbox) = self.inbox.try_lock().filter(|inbox| inbox.filled == 0) {
             inbox.buffer = Vec::new();
-        }
-    }
-
-    /// Tells the peer that this thread is polling, until the result is dropped. Nobody else
-    /// is woken for the link meanwhile, so the thread must not wait for anything.
-    pub(crate) fn attend(self: &Arc<Self>) -> Attending<'_> {
-        Attending { link: self, pipe: self.control.upgrade().inspect(|pipe| pipe.attend(true)) }
-    }
-}
-
-pub(crate) struct Attending<'a> {
-    link: &'a Arc<Link>,
-    pipe: Option<Arc<Pipe>>,
-}
-
-impl Attending<'_> {
-    /// Drives the link until `done`, or until it is time to sleep instead.
-    pub(crate) fn poll_until(self, done: impl Fn() -> bool) {
-        let Some(pipe) = &self.pipe else { return };
-        let mut now = Instant::now();
-        let (until, mut pacer) = (now + SPIN, Pacer::new(now));
-        while !done() && now < until {
-            let worked =
-                pipe.may_have_input() && !self.link.inbox.is_locked() && self.link.progress(pipe);
-            if !worked && !pacer.idle(now) {
-                return;
-            }
-            now = Instant::now();
-        }
-    }
-}
-
-impl Drop for Attending<'_> {
-    fn drop(&mut self) {
-        let Some(pipe) = &self.pipe else { return };
-        pipe.attend(false);
-        if self.link.progress(pipe) {
-            self.link.control_task.kick();
         }
     }
 }

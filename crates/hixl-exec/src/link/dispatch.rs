@@ -81,7 +81,15 @@ impl Link {
                 self.send(&Frame::Answer { id, verdict: Ok(self.stream_path()) });
             }
             Frame::Message { tag, payload } => {
-                mail.deliver(Queue::Channel(tag), self, payload.to_vec());
+                if self.hand_to_handler(tag, payload).is_none() {
+                    mail.deliver(Queue::Channel(tag), self, payload.to_vec());
+                }
+            }
+            Frame::Call { id, tag, payload } => self.answer_call(id, tag, payload),
+            Frame::Reply { id, reply } => {
+                if let Some(Request::Call(question)) = self.request(id) {
+                    question.settle(reply.map(|bytes| bytes.to_vec()));
+                }
             }
             Frame::Credit { queue, bytes } => self.credit(queue, bytes),
         }

@@ -101,6 +101,7 @@ impl Wiring {
             lane_tasks: core.runtime.reserve_lanes(self.lanes.len()),
             outbox: Default::default(),
             inbox: Default::default(),
+            muted: Default::default(),
             admission: Default::default(),
             windows: Default::default(),
             loans: Default::default(),
@@ -144,7 +145,7 @@ struct Control {
 impl Task for Control {
     fn step(&mut self) -> Step {
         let link = &self.ending.0;
-        match link.progress(&self.pipe) {
+        match !link.is_muted() && link.progress(&self.pipe) {
             _ if link.is_released() => Step::Finished,
             true => Step::Worked,
             false => Step::Idle,

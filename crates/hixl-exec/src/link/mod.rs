@@ -4,6 +4,7 @@
 //! make requests; which one dialled matters only while it is set up.
 
 mod admission;
+mod attending;
 mod control;
 mod dispatch;
 mod doubts;
@@ -17,9 +18,10 @@ mod ring_pipe;
 pub(crate) mod setup;
 mod windows;
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
+pub use attending::Attending;
 pub(crate) use doubts::Doubts;
 pub(crate) use imports::Import;
 pub(crate) use lifecycle::{Keeper, LINGER, hung_up};
@@ -37,6 +39,7 @@ use self::lifecycle::Lifecycle;
 use self::loans::Loans;
 use self::pipe::Pipe;
 use self::windows::Windows;
+use crate::calls::Question;
 use crate::engine::Core;
 use crate::fabric::{self, Carrier, Lender};
 use crate::memory::Key;
@@ -68,6 +71,7 @@ pub(crate) struct Link {
 
     outbox: Mutex<Outbox>,
     inbox: Mutex<Inbox>,
+    muted: AtomicBool,
     admission: Mutex<Admission>,
     windows: Windows,
     loans: Loans,
@@ -92,6 +96,7 @@ pub(crate) enum Request {
     Push(Arc<Push>),
     Notice(Arc<Notice>),
     Lookup(Arc<Outcome<Offer>>),
+    Call(Arc<Question>),
 }
 
 impl Request {
@@ -101,6 +106,7 @@ impl Request {
             Self::Push(push) => push.stop(why),
             Self::Notice(notice) => notice.stop(why),
             Self::Lookup(outcome) => outcome.stop(why),
+            Self::Call(question) => question.stop(why),
         }
     }
 
@@ -108,7 +114,7 @@ impl Request {
         match self {
             Self::Fetch(job) | Self::Feed(job) => job.clone().stop_soon(why),
             Self::Push(push) => push.clone().stop_soon(why),
-            Self::Notice(_) | Self::Lookup(_) => self.stop(why),
+            Self::Notice(_) | Self::Lookup(_) | Self::Call(_) => self.stop(why),
         }
     }
 }

@@ -59,6 +59,12 @@ impl Pipe {
         self.rings.iter().for_each(|rings| rings.answer_bell(self.socket.as_fd()));
     }
 
+    /// Has short frames on a TCP socket signal nobody, or signal again. Says whether it is one.
+    pub(super) fn mute(&self, muted: bool) -> bool {
+        let bytes = if muted { u16::MAX } else { 1 };
+        self.rings.is_none() && host::set_low_water(self.socket.as_fd(), bytes).is_ok()
+    }
+
     /// Says that a thread starts or stops polling. One that stops must then poll once more.
     pub(super) fn attend(&self, polled: bool) {
         self.rings.iter().for_each(|rings| rings.attend(polled));

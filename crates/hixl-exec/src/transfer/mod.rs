@@ -159,6 +159,6 @@ fn goes_inline(link: &Link, plan: &Plan) -> bool {
 }
 
 /// For a request whose outcome is the peer's to decide, when the peer has not been heard from.
-fn unconfirmed(why: &Error, what: &str) -> Error {
+pub(crate) fn unconfirmed(why: &Error, what: &str) -> Error {
     Error::new(ErrorKind::Unconfirmed, format_args!("{why}; {what} may still arrive"))
 }

@@ -248,6 +248,18 @@ pub(crate) enum Frame<'a> {
         id: RequestId,
         verdict: Result<()>,
     },
+    /// A message for the channel's handler. Answered by `Reply`.
+    Call {
+        id: RequestId,
+        tag: u8,
+        #[serde(with = "serde_bytes")]
+        payload: &'a [u8],
+    },
+    Reply {
+        id: RequestId,
+        #[serde(borrow)]
+        reply: Result<&'a serde_bytes::Bytes>,
+    },
 }
 
 impl<'a> Frame<'a> {

@@ -27,6 +27,15 @@ pub fn receive(socket: BorrowedFd<'_>, parts: &[ViewMut<'_>]) -> io::Result<u64>
     count(unsafe { libc::recvmsg(socket.as_raw_fd(), &raw mut message, libc::MSG_DONTWAIT) })
 }
 
+/// Has `socket` count as readable only once it holds `bytes`. [`receive`] still takes less.
+pub fn set_low_water(socket: BorrowedFd<'_>, bytes: u16) -> io::Result<()> {
+    let (bytes, size) = (libc::c_int::from(bytes), size_of::<libc::c_int>() as _);
+    let (socket, value) = (socket.as_raw_fd(), (&raw const bytes).cast());
+    // SAFETY: the option is an `int`, and the pointer and size are those of one.
+    count(unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, size) } as _)
+        .map(drop)
+}
+
 /// Reads the addresses `remote` of process `pid` into `local`, and returns the bytes read.
 ///
 /// At most [`MAX_VECTORS`] of each are used, and the count is short at the first bad address.

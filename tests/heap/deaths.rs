@@ -138,7 +138,7 @@ fn first_in_the_queue_for_a_lock_which_passes_it_by() {
                 return me.fail_in(|| heap.lock(&lock));
             }
             let theirs = heap.atomic(&lock, Rank(1)).unwrap();
-            heap.wait(|| (theirs.load() != 0).then_some(())).unwrap();
+            heap.wait(|| (theirs.load() != Ok(0)).then_some(())).unwrap();
             me.fail_in(|| heap.barrier());
             heap.unlock(&lock).and_then(|()| heap.lock(&lock)).unwrap();
         });

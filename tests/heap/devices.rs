@@ -93,6 +93,35 @@ fn devices_copy_among_themselves_without_blocking_and_on_a_stream() {
 }
 
 #[test]
+fn device_memory_crosses_hosts_but_not_on_a_stream() {
+    for (session, backend) in [(Session::new(), "ascend"), (Session::on(&CUDA), "cuda")] {
+        session.isolated(|| {
+            Ranks::start(3, |me| {
+                let builder = builder(me, backend, Sharing::Auto).host((me.rank / 2).to_string());
+                let (heap, len) = (builder.start().unwrap(), 300_001);
+                let (next, previous) = (Rank((me.rank + 1) % 3), (me.rank + 2) % 3);
+                let [first, second] = [(); 2].map(|()| heap.device().malloc(len as usize).unwrap());
+                heap.put(&first, &pattern(me.rank, len), next)
+                    .and_then(|()| heap.barrier())
+                    .unwrap();
+                heap.put_nbi(&second, &first, next).and_then(|()| heap.barrier()).unwrap();
+                assert!(heap.to_vec(&second, next).unwrap() == pattern(previous, len));
+                assert_eq!(heap.to_vec(first.at(1).unwrap(), next).unwrap(), [7 + me.rank]);
+
+                if me.rank > 0 {
+                    assert_eq!(heap.reach(Space::Device, next), Ok(Reach::Network));
+                    let stream = heap.accelerator().unwrap().create_stream(Priority::Bulk).unwrap();
+                    let refusal = heap.put_on(&stream, &second, &first, next).err();
+                    assert_error(refusal, ErrorKind::Unsupported, "use put_nbi");
+                }
+                heap.finalize().unwrap();
+            })
+            .join();
+        });
+    }
+}
+
+#[test]
 fn realloc_moves_device_memory_and_atomics_refuse_it() {
     on_devices(|heap, rank| {
         let mut array = heap.device().malloc::<u32>(99).unwrap();

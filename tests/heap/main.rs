@@ -2,5 +2,6 @@
 
 mod deaths;
 mod devices;
+mod hosts;
 mod promises;
 mod ranks;

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use shmem_heap::{Builder, Error, ErrorKind, Heap, Job, Rank, Secret, UniqueId};
+use xlane_tests::hosts::Network;
 use xlane_tests::stand_in::{Channel, Peer};
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
@@ -44,14 +45,33 @@ pub(crate) struct Ranks(Vec<Option<Peer>>);
 impl Ranks {
     /// Starts `count` processes, each of which must leave nothing behind once `body` returns.
     pub(crate) fn start(count: u32, body: impl Fn(&Me<'_>)) -> Self {
+        Self::start_with(count, UniqueId::generate().unwrap(), body, |rank, run| {
+            Peer::spawn(&rank.to_string(), run)
+        })
+    }
+
+    /// As [`start`](Self::start), with a rank on each of the `places` in `network`.
+    pub(crate) fn start_on(network: &Network, places: &[usize], body: impl Fn(&Me<'_>)) -> Self {
+        let address = format!("{}:7000", network[places[0]].address());
+        let id = UniqueId::generate_at(address.parse().unwrap()).unwrap();
+        Self::start_with(places.len() as u32, id, body, |rank, run| {
+            Peer::spawn_on(&network[places[rank as usize]], &rank.to_string(), run)
+        })
+    }
+
+    fn start_with(
+        count: u32,
+        id: UniqueId,
+        body: impl Fn(&Me<'_>),
+        spawn: impl Fn(u32, &dyn Fn(&Channel)) -> Peer,
+    ) -> Self {
         let run = |rank, test: &Channel| {
             let (job, before) =
                 (Job::new(test.receive(), Rank(rank), count).unwrap(), Usage::now());
             body(&Me { rank, job, test });
             before.await_return();
         };
-        let spawn = |rank: u32| Peer::spawn(&rank.to_string(), |test| run(rank, test));
-        let (peers, id) = (Vec::from_iter((0..count).map(spawn)), UniqueId::generate().unwrap());
+        let peers = Vec::from_iter((0..count).map(|rank| spawn(rank, &|test| run(rank, test))));
         peers.iter().for_each(|peer| peer.send(&id));
         Self(peers.into_iter().map(Some).collect())
     }

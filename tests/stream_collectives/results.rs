@@ -10,12 +10,13 @@ const STAGING: u64 = 8 << 10;
 
 #[apply(on_every_target!)]
 fn every_collective_is_right_for_every_kind_of_buffer(target: &Target) {
-    for ranks in [1, 2, 3, 4, 8] {
-        target.ranks(ranks, |member| {
+    for (ranks, hosts) in [(1, 1), (2, 1), (3, 1), (4, 1), (8, 1), (3, 2)] {
+        Target { hosts, ..*target }.ranks(ranks, |member| {
             let (team, mut staging) = (member.heap.world(), member.malloc(STAGING));
             let arenas = [false, true].map(|is_symmetric| member.arena(1 << 20, is_symmetric));
             let (mut collectives, stream) = member.collectives(team, &mut staging);
-            let reductions = reducing(team, Op::Sum).into_iter().filter(|_| target.reduces());
+            let reductions =
+                reducing(team, Op::Sum).into_iter().filter(|_| target.reduces() || hosts > 1);
             for collective in copying(team).into_iter().chain(reductions) {
                 for (arena, is_in_place) in arenas.iter().flat_map(|it| [(it, false), (it, true)]) {
                     let case = |count, skew| Case {

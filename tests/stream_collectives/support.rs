@@ -16,7 +16,10 @@ use xlane_tests::stand_in::{Peer, Session};
 
 const HEAP_BYTES: u64 = 16 << 20;
 
+#[derive(Clone, Copy)]
 pub(crate) struct Target {
+    /// How many the ranks are told that they are on.
+    pub(crate) hosts: u32,
     pub(crate) id: DeviceId,
     pub(crate) face: Option<&'static Face>,
 }
@@ -39,21 +42,21 @@ pub(crate) struct Arena {
 
 impl Target {
     pub(crate) fn host() -> Option<Self> {
-        Some(Self { id: DeviceId::HOST, face: None })
+        Some(Self { hosts: 1, id: DeviceId::HOST, face: None })
     }
 
     pub(crate) fn ascend() -> Option<Self> {
-        Some(Self { id: DeviceId::new("ascend", 0), face: Some(&ACL) })
+        Some(Self { hosts: 1, id: DeviceId::new("ascend", 0), face: Some(&ACL) })
     }
 
     pub(crate) fn cuda() -> Option<Self> {
-        let target = Self { id: DeviceId::new("cuda", 0), face: Some(&CUDA) };
+        let target = Self { hosts: 1, id: DeviceId::new("cuda", 0), face: Some(&CUDA) };
         cfg!(feature = "cuda").then_some(target).or_else(|| skip("this build has no CUDA"))
     }
 
     pub(crate) fn hardware() -> Option<Self> {
         let name = env::var("XLANE_TEST_DEVICE").ok().filter(|name| !name.is_empty());
-        let target = name.map(|name| Self { id: name.parse().unwrap(), face: None });
+        let target = name.map(|name| Self { hosts: 1, id: name.parse().unwrap(), face: None });
         target.or_else(|| skip("XLANE_TEST_DEVICE names no device"))
     }
 
@@ -98,7 +101,10 @@ impl Target {
         // A stand-in has two devices, so ranks meet both on one and across the two.
         let id = self.face.map_or(self.id, |_| DeviceId::new(self.id.backend, rank % 2));
         let device = open(id).unwrap();
-        let builder = Heap::builder().job(job).secret(Secret::new("test").unwrap());
+        let builder = Heap::builder()
+            .job(job)
+            .host((rank % self.hosts).to_string())
+            .secret(Secret::new("test").unwrap());
         let mut builder = builder.host_bytes(HEAP_BYTES).timeout(Duration::from_secs(60));
         if id != DeviceId::HOST {
             builder = builder.device_heap(device.clone(), HEAP_BYTES);

@@ -14,7 +14,7 @@ use crate::{backends, suites};
 const LINTS: [&str; 3] = [
     "clippy --workspace --all-targets --all-features -- --deny warnings",
     // The command turns their optional parts on, so only this sees the crates without them.
-    "clippy -p xlane-device -p xqueue-preempt --no-default-features -- --deny warnings",
+    "clippy -p xlane-device -p xqueue-preempt -p shmem-heap --no-default-features -- --deny warnings",
     "doc --workspace --no-deps",
 ];
 

@@ -7,8 +7,8 @@ use cargo_metadata::Artifact;
 use xshell::cmd;
 
 use crate::prerequisite::C_COMPILER;
-use crate::suites;
 use crate::workspace::Workspace;
+use crate::{suites, venv};
 
 const PACKAGE: &str = "crates/xlane-shmem";
 const TESTS: &str = "openshmem";
@@ -33,7 +33,7 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     eprintln!("installed; build with {0}/bin/oshcc and run with {0}/bin/oshrun", prefix.display());
     if options.test {
         let args = [&PACKAGES[..], &["--profile", &options.profile, "--test", TESTS]].concat();
-        run_tests(&workspace.build(&args)?, &prefix)?;
+        run_tests(workspace, &workspace.build(&args)?, &prefix)?;
     }
     Ok(())
 }
@@ -53,11 +53,15 @@ pub(crate) fn test(workspace: &Workspace) -> Result<()> {
     workspace.sh.remove_path(&prefix)?;
     let built = suites::build(workspace)?;
     assemble(workspace, &built, &prefix)?;
-    run_tests(&built, &prefix)
+    run_tests(workspace, &built, &prefix)
 }
 
-fn run_tests(built: &[Artifact], prefix: &Path) -> Result<()> {
-    suites::pass(suites::program(built, TESTS)?.arg("--ignored").env("XLANE_SHMEM_PREFIX", prefix))
+fn run_tests(Workspace { sh, .. }: &Workspace, built: &[Artifact], prefix: &Path) -> Result<()> {
+    // `e2e transformers` leaves a torchrun there.
+    let path =
+        format!("{}:{}/bin", sh.var("PATH")?, venv::cache_dir(sh, "transformers")?.display());
+    let mut tests = suites::program(built, TESTS)?;
+    suites::pass(tests.arg("--ignored").env("XLANE_SHMEM_PREFIX", prefix).env("PATH", path))
 }
 
 fn assemble(workspace: &Workspace, built: &[Artifact], prefix: &Path) -> Result<()> {

@@ -21,7 +21,9 @@ fn operations(c: &mut Criterion) {
     c.bench_function("lock and unlock", |b| {
         b.iter(|| heap.lock(&word).and_then(|()| heap.unlock(&word)).unwrap());
     });
-    c.bench_function("fetch_add", |b| b.iter(|| heap.atomic(&word, rank()).unwrap().fetch_add(1)));
+    c.bench_function("fetch_add", |b| {
+        b.iter(|| heap.atomic(&word, rank()).unwrap().fetch_add(1).unwrap())
+    });
     c.bench_function("barrier", |b| b.iter(|| heap.barrier().unwrap()));
     c.bench_function("malloc and free", |b| {
         b.iter(|| heap.free(heap.host().malloc::<u8>(4096).unwrap()).unwrap());

@@ -34,6 +34,8 @@ pub enum Reach {
     Mapped = 2,
     /// It is mapped from another device, so the host reaches it by way of this rank's device.
     PeerDevice = 3,
+    /// It is on another host, and is not mapped. Operations on it cross the network.
+    Network = 4,
 }
 
 /// One rank's end of a symmetric heap. Any thread may use it.
@@ -54,7 +56,7 @@ pub struct Heap {
     pub(crate) world: Team,
 }
 
-/// Being in the job, with a published state table.
+/// Being in the job.
 #[derive(Debug)]
 pub(crate) struct Presence {
     pub(crate) instance: Arc<Instance>,
@@ -63,10 +65,13 @@ pub(crate) struct Presence {
 
 impl Drop for Presence {
     fn drop(&mut self) {
-        // Teams may outlive the heap, and must not keep the device open.
-        if !self.instance.is_inherited() {
-            self.instance.table.lock().take();
+        // A forked child has none of the engine's threads, so it must never drop that.
+        if self.instance.is_inherited() {
+            return std::mem::forget(self.instance.clone());
         }
+        self.instance.network.iter().for_each(|network| network.leave());
+        // Teams may outlive the heap, and must not keep the device open.
+        self.instance.table.lock().take();
     }
 }
 
@@ -123,8 +128,13 @@ impl Heap {
         self.instance.check_rank(rank)?;
         match space {
             Space::Device => Ok(self.device_heap()?.reach(rank)),
-            Space::Host => Ok(if rank == self.rank() { Reach::Own } else { Reach::Mapped }),
+            Space::Host => Ok(self.instance.host_reach(rank)),
         }
+    }
+
+    /// The ranks on this one's host, itself among them, in order. Only their memory is mapped here.
+    pub fn neighbours(&self) -> &[Rank] {
+        &self.instance.hosts.near
     }
 
     /// The device that has the device heap, if there is one.
@@ -132,7 +142,8 @@ impl Heap {
         self.device.as_ref().map(DeviceHeap::device)
     }
 
-    /// The bytes of `slice` on `rank`, for loads and stores of your own. They must be on the host.
+    /// The bytes of `slice` on `rank`, for loads and stores of your own. They must be in host memory,
+    /// and the rank a [neighbour](Self::neighbours).
     #[inline]
     pub fn view<'a, T: Element>(
         &'a self,
@@ -143,6 +154,7 @@ impl Heap {
     }
 
     /// The memory that holds `slice` on `rank`, and its offset there, for commands and kernels.
+    /// The rank must be a [neighbour](Self::neighbours).
     pub fn memory<'a, T: Element>(
         &self,
         slice: impl Into<Slice<'a, T>>,
@@ -150,7 +162,7 @@ impl Heap {
     ) -> Result<(Arc<dyn Memory>, u64)> {
         let extent = slice.into().extent;
         let memory = match extent.segment {
-            Segment::DEVICE => self.device_heap_of(extent, rank)?.slice(rank).clone(),
+            Segment::DEVICE => self.device_heap_of(extent, rank)?.slice(rank)?.clone(),
             _ => self.windows.memory(extent, rank)?.clone(),
         };
         Ok((memory, extent.offset))
@@ -184,7 +196,7 @@ impl Heap {
     /// | Words | Contents |
     /// | --- | --- |
     /// | 6 | The version (1); a generation, written last; this rank; the number of ranks; the bytes in a slice; the number of team seats |
-    /// | 3 for each rank | The address of its slice; its [`Reach`]; 1 while it is in the job |
+    /// | 3 for each rank | The address of its slice, or 0 on another host; its [`Reach`]; 1 while it is in the job |
     /// | 4 for each seat | The team's size, or 0; this rank's place in it; its first rank; its stride, or 0 if it has none |
     pub fn state_table(&self) -> Result<Arc<dyn Memory>> {
         let mut table = self.instance.table.lock();

@@ -3,12 +3,16 @@
 use std::process;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use xlane_core::{Error, ErrorKind, Rank, Result};
 
-use crate::control::{Control, Desk, Fate};
-use crate::patience::Patience;
+use crate::Reach;
+use crate::control::{Bell, Control, Desk, Fate, Roll};
+use crate::hosts::Hosts;
+use crate::network::{Network, Remote};
+use crate::patience::{Awaited, Patience};
 use crate::table::StateTable;
 use crate::team::Seats;
 
@@ -19,6 +23,9 @@ pub(crate) struct Instance {
     pub(crate) rank: Rank,
     pub(crate) ranks: u32,
     pub(crate) control: Arc<Control>,
+    pub(crate) hosts: Hosts,
+    /// Present if the ranks are on several hosts.
+    pub(crate) network: Option<Box<Network>>,
     pub(crate) patience: Patience,
     pub(crate) seats: Mutex<Seats>,
     /// Present from publication until removal.
@@ -27,11 +34,17 @@ pub(crate) struct Instance {
 }
 
 impl Instance {
-    pub(crate) fn new(rank: Rank, ranks: u32, control: Arc<Control>, patience: Patience) -> Self {
+    pub(crate) fn new(
+        (rank, ranks): (Rank, u32),
+        control: Arc<Control>,
+        (hosts, network): (Hosts, Option<Network>),
+        patience: Patience,
+    ) -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let (id, process) = (NEXT.fetch_add(1, Ordering::Relaxed), process::id());
         let (seats, table) = Default::default();
-        Self { id, rank, ranks, control, patience, seats, table, process }
+        let network = network.map(Box::new);
+        Self { id, rank, ranks, control, hosts, network, patience, seats, table, process }
     }
 
     #[inline]
@@ -41,6 +54,11 @@ impl Instance {
 
     pub(crate) fn everyone(&self) -> impl Iterator<Item = Rank> + Clone + use<> {
         (0..self.ranks).map(Rank)
+    }
+
+    /// This rank's place among those of its host.
+    pub(crate) fn place(&self) -> usize {
+        self.hosts.place(self.rank).expect("a rank is on its own host")
     }
 
     /// Whether this is a forked child's copy, which must not speak for the parent.
@@ -53,8 +71,51 @@ impl Instance {
         if rank.0 < self.ranks { Ok(()) } else { Err(no_such_rank(rank, self.ranks)) }
     }
 
+    /// The network, if that is the way to `rank`.
+    #[inline]
+    fn network_to(&self, rank: Rank) -> Option<&Network> {
+        self.network.as_deref().filter(|_| self.hosts.is_far(rank))
+    }
+
+    /// `rank`, if it is on another host.
+    #[inline]
+    pub(crate) fn remote(&self, rank: Rank, timeout: Duration) -> Option<Remote<'_>> {
+        self.network_to(rank).map(|network| network.to(rank, timeout))
+    }
+
+    #[inline]
+    pub(crate) fn roll(&self, rank: Rank) -> &Roll {
+        self.network_to(rank).map_or_else(|| &self.control.desk(rank).roll, |it| it.roll(rank))
+    }
+
+    pub(crate) fn host_reach(&self, rank: Rank) -> Reach {
+        match rank == self.rank {
+            true => Reach::Own,
+            false if self.hosts.is_far(rank) => Reach::Network,
+            false => Reach::Mapped,
+        }
+    }
+
     pub(crate) fn fate(&self, rank: Rank) -> Option<Fate> {
-        self.control.desk(rank).lifeline.0.fate()
+        match self.network_to(rank) {
+            Some(network) => network.fate(rank),
+            None => self.control.desk(rank).lifeline.0.fate(),
+        }
+    }
+
+    /// Waits for something that `bell` announces, wherever it comes from. Polling for it must
+    /// never block, since this thread reads the network meanwhile.
+    #[inline]
+    pub(crate) fn wait<A: Awaited>(
+        &self,
+        bell: &Bell,
+        timeout: Duration,
+        awaited: A,
+    ) -> Result<A::Output> {
+        match &self.network {
+            None => self.patience.wait(bell, timeout, awaited),
+            Some(network) => self.patience.attend(network.attention(), bell, timeout, awaited),
+        }
     }
 
     /// Fails if one of `ranks` is gone. A death is named first, as others may have left over it.

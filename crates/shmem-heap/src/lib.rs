@@ -20,6 +20,8 @@
 //! # Ok::<(), shmem_heap::Error>(())
 //! ```
 
+#![cfg_attr(not(feature = "network"), allow(dead_code))]
+
 mod allocation;
 #[expect(unsafe_code)]
 mod atomic;
@@ -29,8 +31,11 @@ mod control;
 mod device;
 mod element;
 mod heap;
+mod hosts;
 mod instance;
 mod lock;
+#[cfg_attr(not(feature = "network"), path = "network/absent.rs")]
+mod network;
 mod patience;
 mod rma;
 mod start;
@@ -49,6 +54,8 @@ pub use collective::{Collective, Op};
 pub use element::Element;
 pub use half::{bf16, f16};
 pub use heap::{Heap, Reach, Space};
+#[cfg(feature = "network")]
+pub use hixl_exec::EngineBuilder;
 pub use rma::{Signal, Strides};
 pub use start::{Builder, Sharing};
 pub use symmetric::{Slice, Symmetric};

@@ -10,9 +10,12 @@ use std::{fmt, hint, thread};
 use xlane_core::{Deadline, Error, ErrorKind, Result};
 
 use crate::control::Bell;
+use crate::network::Attention;
 
 /// Looks before the first reading of the clock: a few microseconds' worth.
 const SPINS: u32 = 128;
+/// The same where each look reads a socket: about one round trip's worth.
+const ATTENDED_SPINS: u32 = 32;
 /// How long a waiter stays awake. Ranks that share cores take turns, which lasts longer.
 const AWAKE: Duration = Duration::from_micros(100);
 const AWAKE_IN_A_CROWD: Duration = Duration::from_millis(1);
@@ -39,6 +42,38 @@ pub(crate) trait Awaited {
 
     /// Completes "waited 5s for".
     fn describe(&mut self) -> String;
+
+    /// Called before the waiter stops polling for a while.
+    fn rest(&mut self) {}
+}
+
+/// A wait in which the waiter reads the network itself.
+struct Attended<'a, A> {
+    attention: Attention<'a>,
+    awaited: A,
+}
+
+impl<A: Awaited> Awaited for Attended<'_, A> {
+    type Output = A::Output;
+
+    fn poll(&mut self) -> Option<A::Output> {
+        self.attention.poll();
+        self.awaited.poll()
+    }
+
+    fn check(&mut self) -> Result<()> {
+        // This may park.
+        self.rest();
+        self.awaited.check()
+    }
+
+    fn describe(&mut self) -> String {
+        self.awaited.describe()
+    }
+
+    fn rest(&mut self) {
+        self.attention.rest();
+    }
 }
 
 pub(crate) struct Patience {
@@ -61,9 +96,32 @@ impl Patience {
         &self,
         bell: &Bell,
         timeout: Duration,
+        awaited: A,
+    ) -> Result<A::Output> {
+        self.spin_and_wait(SPINS, bell, timeout, awaited)
+    }
+
+    /// A wait for what may come from another host.
+    #[inline(never)]
+    pub(crate) fn attend<A: Awaited>(
+        &self,
+        attention: Attention<'_>,
+        bell: &Bell,
+        timeout: Duration,
+        awaited: A,
+    ) -> Result<A::Output> {
+        self.spin_and_wait(ATTENDED_SPINS, bell, timeout, Attended { attention, awaited })
+    }
+
+    #[inline]
+    fn spin_and_wait<A: Awaited>(
+        &self,
+        spins: u32,
+        bell: &Bell,
+        timeout: Duration,
         mut awaited: A,
     ) -> Result<A::Output> {
-        for _ in 0..if self.crowded { 1 } else { SPINS } {
+        for _ in 0..if self.crowded { 1 } else { spins } {
             if let Some(output) = awaited.poll() {
                 return Ok(output);
             }
@@ -92,6 +150,7 @@ impl Patience {
                 return Ok(output);
             }
             hope?;
+            awaited.rest();
             if deadline.has_passed() {
                 let message = format_args!("waited {timeout:?} for {}", awaited.describe());
                 return Err(Error::new(ErrorKind::Timeout, message));

@@ -5,11 +5,11 @@ use std::sync::atomic::{Ordering, fence};
 use xlane_core::{CopyRange, Error, ErrorKind, Rank, Result};
 use xlane_device::host::{Stores, View, ViewMut, copy_ranges};
 
-use crate::atomic::copy_whole_words;
+use crate::atomic::{Update, copy_whole_words};
 use crate::buffer::Buffer;
 use crate::device::Place;
 use crate::symmetric::{Extent, Segment};
-use crate::{Atomic, Element, Heap, Slice, Source, Target, invalid};
+use crate::{Element, Heap, Slice, Source, Target, invalid};
 
 /// On AMD's processors, glibc copies a few percent slower once one call outgrows the L2 cache.
 const PIECE: u64 = 256 << 10;
@@ -24,12 +24,12 @@ pub enum Signal {
     Add(u64),
 }
 
-impl Signal {
+impl From<Signal> for Update<u64> {
     #[inline]
-    pub(crate) fn raise(self, word: &Atomic<'_, u64>) {
-        match self {
-            Self::Set(value) => word.store(value),
-            Self::Add(value) => drop(word.fetch_add(value)),
+    fn from(signal: Signal) -> Self {
+        match signal {
+            Signal::Set(value) => Self::Store(value),
+            Signal::Add(value) => Self::Add(value),
         }
     }
 }
@@ -84,7 +84,11 @@ impl Heap {
         src: impl Into<Source<'b, T>>,
         rank: Rank,
     ) -> Result<()> {
-        self.copy_all(src.into(), self.rank(), dst.into().into(), rank)?;
+        let (dst, src) = (dst.into(), src.into());
+        if let Some(remote) = self.instance.remote(rank, self.timeout) {
+            return remote.put(dst.extent, self.outgoing(dst, src)?, None);
+        }
+        self.copy_all(src, self.rank(), dst.into(), rank)?;
         self.instance.control.desk(rank).data_bell.0.ring();
         Ok(())
     }
@@ -97,7 +101,11 @@ impl Heap {
         src: impl Into<Slice<'b, T>>,
         rank: Rank,
     ) -> Result<()> {
-        self.copy_all(src.into().into(), rank, dst.into(), self.rank())
+        let (dst, src) = (dst.into(), src.into());
+        match self.instance.remote(rank, self.timeout) {
+            Some(remote) => remote.get(self.incoming(dst, src)?, src.extent),
+            None => self.copy_all(src.into(), rank, dst, self.rank()),
+        }
     }
 
     /// A copy of `src` on `rank`.
@@ -119,7 +127,13 @@ impl Heap {
         strides: Strides,
         rank: Rank,
     ) -> Result<()> {
-        self.copy_strided(src.into(), self.rank(), dst.into().into(), rank, strides)?;
+        let (dst, src) = (dst.into(), src.into());
+        if let Some(remote) = self.instance.remote(rank, self.timeout) {
+            let ranges = strides.ranges::<T>(src.bytes(), dst.extent.bytes)?;
+            self.end(dst.extent, self.rank())?;
+            return remote.put_ranges(dst.extent, self.source(src, self.rank())?, ranges);
+        }
+        self.copy_strided(src, self.rank(), dst.into(), rank, strides)?;
         self.instance.control.desk(rank).data_bell.0.ring();
         Ok(())
     }
@@ -132,7 +146,13 @@ impl Heap {
         strides: Strides,
         rank: Rank,
     ) -> Result<()> {
-        self.copy_strided(src.into().into(), rank, dst.into(), self.rank(), strides)
+        let (dst, src) = (dst.into(), src.into());
+        if let Some(remote) = self.instance.remote(rank, self.timeout) {
+            let ranges = strides.ranges::<T>(src.extent.bytes, dst.bytes())?;
+            self.end(src.extent, self.rank())?;
+            return remote.get_ranges(self.target(dst, self.rank())?, src.extent, ranges);
+        }
+        self.copy_strided(src.into(), rank, dst, self.rank(), strides)
     }
 
     /// A [`put`](Self::put), and then `signal` on `word` of the same rank. Whoever sees the word
@@ -146,16 +166,20 @@ impl Heap {
         signal: Signal,
         rank: Rank,
     ) -> Result<()> {
-        let word = self.atomic(word, rank)?;
-        self.copy_all(src.into(), self.rank(), dst.into().into(), rank)?;
-        signal.raise(&word);
-        Ok(())
+        let (dst, src, word) = (dst.into(), src.into(), word.into());
+        let atomic = self.atomic(word, rank)?;
+        if let Some(remote) = self.instance.remote(rank, self.timeout) {
+            return remote.put(dst.extent, self.outgoing(dst, src)?, Some((word.extent, signal)));
+        }
+        self.copy_all(src, self.rank(), dst.into(), rank)?;
+        atomic.apply(signal.into()).map(drop)
     }
 
     /// Puts that this thread made before arrive ahead of those that it makes after.
     #[inline]
     pub fn fence(&self) -> Result<()> {
         self.device.iter().try_for_each(|device| device.drain(self.timeout))?;
+        self.instance.network.iter().try_for_each(|network| network.complete())?;
         fence(Ordering::Release);
         Ok(())
     }
@@ -166,6 +190,28 @@ impl Heap {
         self.fence()?;
         fence(Ordering::SeqCst);
         Ok(())
+    }
+
+    /// This rank's end of a put to another host, once both ends are checked.
+    #[inline(never)]
+    pub(crate) fn outgoing<'a, T>(
+        &'a self,
+        dst: Slice<'_, T>,
+        src: Source<'a, T>,
+    ) -> Result<End<View<'a>>> {
+        check_lengths::<T>(src.bytes(), dst.extent.bytes)?;
+        self.end(dst.extent, self.rank()).and_then(|_| self.source(src, self.rank()))
+    }
+
+    /// The same for a get.
+    #[inline(never)]
+    pub(crate) fn incoming<'a, T: Element>(
+        &'a self,
+        dst: Target<'a, T>,
+        src: Slice<'_, T>,
+    ) -> Result<End<ViewMut<'a>>> {
+        check_lengths::<T>(src.extent.bytes, dst.bytes())?;
+        self.end(src.extent, self.rank()).and_then(|_| self.target(dst, self.rank()))
     }
 
     #[inline(always)]

@@ -38,6 +38,7 @@ impl Heap {
     /// Host memory stays mapped while a [`Team`](crate::Team) or a command still refers to it.
     pub fn remove(self) -> Result<Removed> {
         self.world.step(self.drain().map(|()| Signature::of(Call::Finalize)))?;
+        self.instance.network.iter().for_each(|network| network.conceal());
         let Self { device, presence, world, timeout, .. } = self;
         let (own, world) = (device.map(|heap| heap.own), world.into_membership());
         Ok(Removed { own, timeout, presence, world })

@@ -4,10 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use xlane_core::{Command, CopyRange, Deadline, ErrorKind, Rank, Result, Sequence, Stream};
+use xlane_core::{Command, CopyRange, Deadline, Error, ErrorKind, Rank, Result, Sequence, Stream};
 
+use crate::atomic::Update;
+use crate::buffer::Buffer;
+use crate::network::Remote;
 use crate::rma::{End, check_lengths};
-use crate::{Atomic, Element, Heap, Signal, Slice};
+use crate::symmetric::Extent;
+use crate::windows::Windows;
+use crate::{Element, Heap, Signal, Slice, Source, Space};
 
 /// The last command that each of the caller's streams was given through the heap.
 #[derive(Debug, Default)]
@@ -41,19 +46,30 @@ impl Submitted {
 }
 
 impl Heap {
-    /// Starts to copy this rank's `src` to `dst` on `rank`. Leave both alone until
-    /// [`quiet`](Self::quiet). Only a copy within the device heap gains from this.
-    pub fn put_nbi<'a, T: Element>(
+    /// Starts to copy this rank's `src` to `dst` on `rank`. Leave `dst`, and a symmetric `src`,
+    /// alone until [`quiet`](Self::quiet); an ordinary one has been read on return. Only a copy
+    /// within the device heap, or to another host, gains from this.
+    ///
+    /// A failure on the way is the error of that call, or of a later non-blocking one.
+    #[inline]
+    pub fn put_nbi<'a, 'b, T: Element>(
         &self,
         dst: impl Into<Slice<'a, T>>,
-        src: impl Into<Slice<'a, T>>,
+        src: impl Into<Source<'b, T>>,
         rank: Rank,
     ) -> Result<()> {
         let (dst, src) = (dst.into(), src.into());
-        if self.start_on_device(src, self.rank(), dst, rank)? {
-            Ok(())
-        } else {
-            self.put(dst, src, rank)
+        if let Some(remote) = self.instance.remote(rank, self.timeout) {
+            let stays = matches!(src.0, Buffer::Symmetric(_));
+            return remote.start_put(dst.extent, self.outgoing(dst, src)?, stays);
+        }
+        match src.0 {
+            Buffer::Symmetric(src)
+                if self.start_on_device(Slice::new(src), self.rank(), dst, rank)? =>
+            {
+                Ok(())
+            }
+            _ => self.put(dst, src, rank),
         }
     }
 
@@ -65,14 +81,17 @@ impl Heap {
         rank: Rank,
     ) -> Result<()> {
         let (dst, src) = (dst.into(), src.into());
-        if self.start_on_device(src, rank, dst, self.rank())? {
+        if let Some(remote) = self.instance.remote(rank, self.timeout) {
+            remote.start_get(self.incoming(dst.into(), src)?, src.extent)
+        } else if self.start_on_device(src, rank, dst, self.rank())? {
             Ok(())
         } else {
             self.get(dst, src, rank)
         }
     }
 
-    /// Has `stream` copy this rank's `src` to `dst` on `rank`, after its earlier commands.
+    /// Has `stream` copy this rank's `src` to `dst` on `rank`, after its earlier commands. With a
+    /// rank on another host, both must be in host memory.
     pub fn put_on<'a, T: Element>(
         &self,
         stream: &Arc<dyn Stream>,
@@ -80,10 +99,17 @@ impl Heap {
         src: impl Into<Slice<'a, T>>,
         rank: Rank,
     ) -> Result<Sequence> {
-        self.copy_on(stream, src.into(), self.rank(), dst.into(), rank)
+        let (dst, src, me) = (dst.into(), src.into(), self.rank());
+        if !self.instance.hosts.is_far(rank) {
+            return self.copy_on(stream, src, me, dst, rank);
+        }
+        let (dst, src) = self.check_on_host(dst, src)?;
+        self.submit_for(stream, rank, move |remote, windows| {
+            remote.put(dst, End::Host(windows.view(src, me)?.view()), None)
+        })
     }
 
-    /// Has `stream` copy `src` on `rank` to this rank's `dst`, after its earlier commands.
+    /// Has `stream` copy `src` on `rank` to this rank's `dst`. See [`put_on`](Self::put_on).
     pub fn get_on<'a, T: Element>(
         &self,
         stream: &Arc<dyn Stream>,
@@ -91,7 +117,14 @@ impl Heap {
         src: impl Into<Slice<'a, T>>,
         rank: Rank,
     ) -> Result<Sequence> {
-        self.copy_on(stream, src.into(), rank, dst.into(), self.rank())
+        let (dst, src, me) = (dst.into(), src.into(), self.rank());
+        if !self.instance.hosts.is_far(rank) {
+            return self.copy_on(stream, src, rank, dst, me);
+        }
+        let (dst, src) = self.check_on_host(dst, src)?;
+        self.submit_for(stream, rank, move |remote, windows| {
+            remote.get(End::Host(windows.view(dst, me)?), src)
+        })
     }
 
     /// Has `stream` raise `signal` on `word` of `rank`, if its earlier commands succeed. After a
@@ -105,14 +138,15 @@ impl Heap {
     ) -> Result<Sequence> {
         let word = word.into();
         self.atomic(word, rank)?;
-        let (windows, control, extent) =
-            (self.windows.clone(), self.instance.control.clone(), word.extent);
-        let raise = move || {
-            let bell = &control.desk(rank).data_bell.0;
-            let word = windows.view(extent, rank).and_then(|view| Atomic::new(view, bell));
-            signal.raise(&word.expect("the word was checked before it was submitted"));
-        };
-        self.submit(stream, Command::host_function(raise))
+        let (word, update) = (word.extent, Update::from(signal));
+        if self.instance.hosts.is_far(rank) {
+            return self.submit_for(stream, rank, move |it, _| it.update(word, update).map(drop));
+        }
+        let (windows, control) = (self.windows.clone(), self.instance.control.clone());
+        let raise = Command::try_host_function(move |_| {
+            update.apply_to(windows.view(word, rank)?, &control.desk(rank).data_bell.0).map(drop)
+        });
+        self.submit(stream, raise)
     }
 
     /// Submits a command of your own that uses the heap's [memory](Self::memory). Freeing,
@@ -121,6 +155,36 @@ impl Heap {
         let sequence = stream.submit(command, Deadline::after(self.timeout))?;
         self.submitted.note(stream, sequence);
         Ok(sequence)
+    }
+
+    /// Submits a host function that does `work` on a `rank` of another host.
+    fn submit_for(
+        &self,
+        stream: &Arc<dyn Stream>,
+        rank: Rank,
+        work: impl FnOnce(Remote<'_>, &Windows) -> Result<()> + Send + 'static,
+    ) -> Result<Sequence> {
+        let (instance, windows, timeout) =
+            (self.instance.clone(), self.windows.clone(), self.timeout);
+        let command = Command::try_host_function(move |_| {
+            work(instance.remote(rank, timeout).expect("the rank is on another host"), &windows)
+        });
+        self.submit(stream, command)
+    }
+
+    /// A host function must not wait on a device, as staging its memory would.
+    fn check_on_host<T: Element>(
+        &self,
+        dst: Slice<'_, T>,
+        src: Slice<'_, T>,
+    ) -> Result<(Extent, Extent)> {
+        self.outgoing(dst, src.into())?;
+        if [dst.space(), src.space()].contains(&Space::Device) {
+            let message =
+                "a stream cannot copy device memory between hosts; use put_nbi or get_nbi";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        Ok((dst.extent, src.extent))
     }
 
     fn copy_on<T: Element>(

@@ -74,7 +74,7 @@ impl Heap {
         element: impl Into<Slice<'a, T>>,
         condition: Compare<T>,
     ) -> Result<bool> {
-        Ok(condition.holds(self.atomic(element, self.rank())?.load()))
+        Ok(condition.holds(self.cell(element.into(), self.rank())?.load()))
     }
 }
 
@@ -96,23 +96,30 @@ impl<'a> Waiting<'a> {
         element: impl Into<Slice<'a, T>>,
         condition: Compare<T>,
     ) -> Result<T> {
-        let word = self.heap.atomic(element, self.heap.rank())?;
+        let word = self.heap.cell(element.into(), self.heap.rank())?;
         let poll = || Some(word.load()).filter(|&value| condition.holds(value));
-        self.run(poll, &fmt::from_fn(|f| write!(f, "{:?} to become {condition:?}", word.load())))
+        let what = fmt::from_fn(|f| write!(f, "{:?} to become {condition:?}", word.load()));
+        let instance = &self.heap.instance;
+        instance.wait(&instance.desk().data_bell.0, self.timeout, self.change(poll, &what)?)
     }
 
     /// See [`Heap::wait`].
     #[inline]
     pub fn until_some<T>(self, poll: impl FnMut() -> Option<T>) -> Result<T> {
-        self.run(poll, &"symmetric memory to change")
+        let (instance, change) =
+            (&self.heap.instance, self.change(poll, &"symmetric memory to change")?);
+        // The caller's `poll` may block, so this thread cannot undertake to read the network.
+        instance.patience.wait(&instance.desk().data_bell.0, self.timeout, change)
     }
 
     #[inline]
-    fn run<T>(self, poll: impl FnMut() -> Option<T>, what: &dyn fmt::Display) -> Result<T> {
+    fn change<'w, P>(self, poll: P, what: &'w dyn fmt::Display) -> Result<Change<'w, P>>
+    where
+        'a: 'w,
+    {
         let instance = &self.heap.instance;
         self.writers.into_iter().flatten().try_for_each(|&rank| instance.check_rank(rank))?;
-        let change = Change { terms: self, poll, what };
-        instance.patience.wait(&instance.desk().data_bell.0, self.timeout, change)
+        Ok(Change { terms: self, poll, what })
     }
 }
 

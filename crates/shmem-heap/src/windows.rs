@@ -13,20 +13,35 @@ use crate::symmetric::{Extent, Segment};
 pub(crate) struct Windows {
     instance: u32,
     rank: Rank,
-    /// By segment, then by rank. A segment that is not on the host has none.
-    segments: Box<[Box<[Arc<HostMemory>]>]>,
+    /// By segment, then by rank. A segment that is not on the host has none, and nor has a far rank.
+    segments: Box<[Box<[Option<Arc<HostMemory>>]>]>,
 }
 
 impl Windows {
-    pub(crate) fn new(instance: u32, rank: Rank, segments: Vec<Vec<Arc<HostMemory>>>) -> Self {
+    pub(crate) fn new(
+        instance: u32,
+        rank: Rank,
+        segments: Vec<Vec<Option<Arc<HostMemory>>>>,
+    ) -> Self {
         Self { instance, rank, segments: segments.into_iter().map(Into::into).collect() }
+    }
+
+    #[inline]
+    fn share(&self, segment: Segment, rank: Rank) -> Option<&Arc<HostMemory>> {
+        self.segments.get(usize::from(segment.0))?.get(rank.index())?.as_ref()
+    }
+
+    /// This rank's share of each segment.
+    pub(crate) fn own_shares(&self) -> Vec<Option<Arc<HostMemory>>> {
+        (0..self.segments.len())
+            .map(|it| self.share(Segment(it as u8), self.rank).cloned())
+            .collect()
     }
 
     /// The share of `rank` that `extent` lies in.
     #[inline]
     pub(crate) fn memory(&self, extent: Extent, rank: Rank) -> Result<&Arc<HostMemory>> {
-        let shares = self.segments.get(usize::from(extent.segment.0));
-        let share = shares.and_then(|shares| shares.get(rank.index()));
+        let share = self.share(extent.segment, rank);
         share.filter(|_| extent.instance == self.instance).ok_or_else(|| self.refuse(extent, rank))
     }
 
@@ -38,7 +53,7 @@ impl Windows {
 
     /// All of `segment`, if there is such a one on the host.
     pub(crate) fn whole(&self, segment: Segment) -> Option<Extent> {
-        let bytes = self.segments.get(usize::from(segment.0))?.first()?.size();
+        let bytes = self.share(segment, self.rank)?.size();
         Some(Extent { instance: self.instance, segment, offset: 0, bytes })
     }
 
@@ -46,7 +61,7 @@ impl Windows {
     #[inline]
     pub(crate) fn locate(&self, address: usize, bytes: u64) -> Option<Extent> {
         self.segments.iter().enumerate().find_map(|(segment, shares)| {
-            let share = shares.get(self.rank.index())?.view();
+            let share = shares.get(self.rank.index())?.as_ref()?.view();
             let offset = address.wrapping_sub(share.as_ptr().addr()) as u64;
             let (instance, segment) = (self.instance, Segment(segment as u8));
             let is_inside = offset <= share.len() && bytes <= share.len() - offset;
@@ -57,7 +72,7 @@ impl Windows {
     /// The bytes that a teammate says it has at `offset`. It is honest, but may not be correct.
     #[inline]
     pub(crate) fn offered(&self, segment: Segment, rank: Rank, offset: u64) -> Option<View<'_>> {
-        let share = self.segments.get(usize::from(segment.0))?.get(rank.index())?.view();
+        let share = self.share(segment, rank)?.view();
         Some(share.slice(offset.min(share.len()), share.len().checked_sub(offset)?))
     }
 
@@ -76,7 +91,17 @@ impl Windows {
                 "this operation needs memory that the host can reach, and the array is in the \
                  device heap; allocate it in the host heap",
             ),
-            Ok(()) => no_such_rank(rank, self.segments[usize::from(extent.segment.0)].len() as u32),
+            Ok(()) => match self.segments[usize::from(extent.segment.0)].len() {
+                ranks if rank.index() < ranks => not_mapped(rank),
+                ranks => no_such_rank(rank, ranks as u32),
+            },
         }
     }
+}
+
+#[cold]
+pub(crate) fn not_mapped(rank: Rank) -> Error {
+    let message =
+        format_args!("rank {rank} is on another host, so its memory is not mapped; use put or get");
+    Error::new(ErrorKind::Unsupported, message)
 }

@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from ranks import RANKS, on_ranks
+from ranks import RANKS, on_ranks, run, start_processes
 
 import xlane
 
@@ -185,3 +185,25 @@ def test_device_arrays_are_put_and_got(heap):
     assert grown.device == "ascend:0" and (back == after).all()
     with pytest.raises(xlane.UnsupportedError, match="needs host memory"):
         heap.world.all_reduce(first)
+
+
+def across_hosts(heap):
+    assert heap.neighbours() == [[0, 2], [1], [0, 2]][heap.rank]
+    inbox, count = heap.zeros(100_000, np.int32), heap.zeros(1, np.int64)
+    heap.put(inbox, np.full(100_000, heap.rank, np.int32), (heap.rank + 1) % 3)
+    heap.atomic(count, 1).fetch_add(1)
+    heap.barrier()
+    assert (inbox == (heap.rank - 1) % 3).all()
+    assert heap.atomic(count, 1).load() == 3
+    if heap.rank != 1:
+        with pytest.raises(xlane.UnsupportedError, match="another host"):
+            heap.view(inbox, 1)
+
+
+def test_ranks_on_two_hosts():
+    processes = start_processes()
+    for rank, process in enumerate(processes):
+        process.submit(os.putenv, "XLANE_HOST", str(rank % 2))
+    assert run(across_hosts, processes) == [None] * 3
+    for process in processes:
+        process.shutdown()

@@ -10,7 +10,7 @@ ROUTINE(long, XLANE_SHMEM_NORETURN void, shmem_global_exit, (int status), xl_glo
 ROUTINE(long, int, shmem_my_pe, (void), return xl_my_pe(CALL);)
 ROUTINE(long, int, shmem_n_pes, (void), return xl_n_pes(CALL);)
 ROUTINE(long, int, shmem_pe_accessible, (int pe), return pe >= 0 && pe < xl_n_pes(CALL);)
-ROUTINE(long, int, shmem_addr_accessible, (const void *addr, int pe), return xl_ptr(CALL, addr, pe) != NULL;)
+ROUTINE(long, int, shmem_addr_accessible, (const void *addr, int pe), return pe >= 0 && pe < xl_n_pes(CALL) && xl_ptr(CALL, addr, xl_my_pe(CALL)) != NULL;)
 ROUTINE(long, void *, shmem_ptr, (const void *dest, int pe), return xl_ptr(CALL, dest, pe);)
 ROUTINE(long, void, shmem_info_get_version, (int *major, int *minor), *OUT(major) = SHMEM_MAJOR_VERSION; *OUT(minor) = SHMEM_MINOR_VERSION;)
 ROUTINE(long, void, shmem_info_get_name, (char *name), strcpy(OUT(name), SHMEM_VENDOR_STRING);)

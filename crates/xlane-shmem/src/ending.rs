@@ -110,12 +110,13 @@ fn order_exit(Pe { heap, globals, .. }: &Pe, status: i32) -> Result<()> {
     let mut flags = Vec::new();
     for rank in (0..heap.ranks()).map(Rank) {
         let order = ORDERED | u64::from(status as u32);
-        heap.atomic(board.at(ORDER)?, rank)?.compare_swap(0, order);
+        // One that is gone must not keep the order from the rest.
+        let _ = heap.atomic(board.at(ORDER)?, rank)?.compare_swap(0, order);
         flags.push(heap.atomic(board.at(HAS_FLUSHED)?, rank)?);
     }
     flush();
-    flags[heap.rank().index()].store(1);
-    let have_flushed = || flags.iter().all(|flag| flag.load() == 1).then_some(());
+    flags[heap.rank().index()].store(1)?;
+    let have_flushed = || flags.iter().all(|flag| flag.load() != Ok(0)).then_some(());
     heap.waiting().timeout(EXIT_WITHIN).until_some(have_flushed)
 }
 

@@ -136,7 +136,7 @@ fn start(job: &Job, settings: &Settings) -> Result<Pe> {
     Ok(Pe {
         // SAFETY: they point into the heap's mappings, which do not move with it, and outlive them.
         shortcuts: unsafe { std::mem::transmute::<Shortcuts<'_>, Shortcuts<'static>>(shortcuts) },
-        teams: Teams::new(heap.world())?,
+        teams: Teams::new(&heap)?,
         heap,
         globals: globals.into(),
         blocks: Mutex::default(),

@@ -8,21 +8,21 @@ use shmem_heap::{Atomic, Atomics, Heap, Rank, Result, Slice, Word};
 use crate::life;
 use crate::teams::{Context, TeamHandle};
 
-/// Each stretch of symmetric memory, resolved in advance for every PE.
+/// Each stretch of symmetric memory, resolved in advance for every PE on this host.
 pub(crate) struct Shortcuts<'a>(Box<[Stretch<'a>]>);
 
 struct Stretch<'a> {
     /// Where the program has it.
     addresses: Range<usize>,
-    on_each_pe: Box<[Atomics<'a>]>,
+    on_each_pe: Box<[Option<Atomics<'a>>]>,
 }
 
 impl<'a> Shortcuts<'a> {
     pub(crate) fn new(heap: &'a Heap, globals: &[Range<usize>]) -> Result<Self> {
         let stretch = |start: usize, all: Slice<'a, u8>| {
-            let on_each_pe = (0..heap.ranks()).map(|rank| heap.atomics(all, Rank(rank)));
+            let on_each_pe = (0..heap.ranks()).map(|rank| heap.atomics(all, Rank(rank)).ok());
             let addresses = start..start + all.len();
-            Ok(Stretch { addresses, on_each_pe: on_each_pe.collect::<Result<_>>()? })
+            Ok(Stretch { addresses, on_each_pe: on_each_pe.collect() })
         };
         let host = heap.whole_host_heap();
         let host = host.map(|all| stretch(heap.view(all, heap.rank())?.as_mut_ptr().addr(), all));
@@ -43,5 +43,5 @@ pub(crate) fn word<'a, T: Word>(
     let Shortcuts(all) =
         &life::current().filter(|_| context.team() == TeamHandle::WORLD)?.shortcuts;
     let stretch = all.iter().find(|stretch| stretch.addresses.contains(&address))?;
-    stretch.on_each_pe.get(target as usize)?.at(address - stretch.addresses.start)
+    stretch.on_each_pe.get(target as usize)?.as_ref()?.at(address - stretch.addresses.start)
 }

@@ -110,6 +110,12 @@ impl Host {
         self.namespace.wrapper()
     }
 
+    /// The [`wrapper`](Self::wrapper) for a program that is on another of the hosts already.
+    pub fn neighbours_wrapper(&self) -> Vec<String> {
+        let is_for_users = |word: &String| word == "--user" || word == "--preserve-credentials";
+        self.wrapper().into_iter().filter(|word| !is_for_users(word)).collect()
+    }
+
     /// A command that runs `program` under the [`wrapper`](Self::wrapper).
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         self.namespace.command(program)

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use shmem_heap::{Collective, Element, Heap, Op, Slice};
-use xlane_core::{DType, Memory, Rank, Result, span};
+use xlane_core::{DType, DeviceId, Memory, Rank, Result, span};
 
 use crate::invalid;
 
@@ -136,6 +136,16 @@ impl Call {
         let total = lengths.iter().fold(0, |total: u64, &len| total.saturating_add(len));
         self.expect("source", &self.src, lengths[me])?;
         self.expect("destination", &self.dst.part(0, total), total).map(|()| lengths)
+    }
+
+    pub(super) fn check_on(&self, ours: DeviceId) -> Result<()> {
+        let places = [&self.src, &self.dst].into_iter().flat_map(|it| &it.memory);
+        match places.map(|memory| memory.device()).find(|&device| device != ours) {
+            Some(theirs) => {
+                Err(invalid(format_args!("a buffer is on {theirs}, and not on {ours}")))
+            }
+            None => Ok(()),
+        }
     }
 
     pub(super) fn expect(&self, name: &str, buffer: &Buffer, bytes: u64) -> Result<()> {

@@ -4,10 +4,11 @@
 //! the two halves of its owner's staging in turn, with one meeting for each round: whoever has
 //! passed it knows that all have finished with the half that is filled next.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use shmem_heap::{Slice, Space, Team};
-use xlane_core::{Command, CopyRange, DeviceId, Result, Sequence};
+use shmem_heap::{Slice, Team};
+use xlane_core::{Command, CopyRange, Device, DeviceId, Result, Sequence};
 
 use super::aiv::AivKernel;
 use super::meeting::Meeting;
@@ -38,14 +39,11 @@ struct Round {
 }
 
 impl Workspace {
-    pub(super) fn new(queue: &Queue<'_>, staging: Slice<'_, u8>) -> Result<Self> {
-        let Queue { heap, team, stream, .. } = queue;
-        let device = heap.accelerator().filter(|_| staging.space() == Space::Device);
-        let device = device.ok_or_else(|| invalid("the staging must be in the device heap"))?;
-        if stream.device() != device.id() {
-            let (id, theirs) = (device.id(), stream.device());
-            return Err(invalid(format_args!("the heap is on {id}, and the stream on {theirs}")));
-        }
+    pub(super) fn new(
+        Queue { heap, team, .. }: &Queue<'_>,
+        device: &Arc<dyn Device>,
+        staging: Slice<'_, u8>,
+    ) -> Result<Self> {
         let (mut slices, mut stages) = (Vec::new(), Vec::new());
         for &member in team.members() {
             let (memory, offset) = heap.memory(staging, member)?;
@@ -81,11 +79,7 @@ impl Workspace {
     }
 
     pub(super) fn plan<'c>(&mut self, team: &Team, call: &'c Call) -> Result<Plan<'c>> {
-        let mut places = [&call.src, &call.dst].into_iter().flat_map(|it| &it.memory);
-        if let Some(memory) = places.find(|memory| memory.device() != self.device) {
-            let (ours, theirs) = (self.device, memory.device());
-            return Err(invalid(format_args!("a buffer is on {theirs}, and not on {ours}")));
-        }
+        call.check_on(self.device)?;
         let (me, members) = (self.me, team.ranks() as usize);
         let mut plan = Planner { me, members, slice: &self.slices[me] }.plan(call)?;
         for exchange in &mut plan.exchanges {

@@ -9,6 +9,7 @@ mod meeting;
 mod plan;
 #[expect(unsafe_code)]
 mod reduce;
+mod relay;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +17,8 @@ use std::time::Duration;
 pub use call::{Buffer, Call};
 use device::Workspace;
 use meeting::Meeting;
-use shmem_heap::{Heap, Rank, Symmetric, Team};
+use relay::Relay;
+use shmem_heap::{Heap, Rank, Space, Symmetric, Team};
 use xlane_core::{Command, Deadline, Error, ErrorKind, Result, Sequence, Stream};
 
 use crate::{Kernel, invalid};
@@ -50,8 +52,17 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Debug)]
 pub struct Collectives<'heap> {
     queue: Queue<'heap>,
-    /// On a device, what the members read of each other.
-    workspace: Option<Workspace>,
+    site: Site,
+}
+
+/// Where the buffers are.
+#[derive(Debug)]
+enum Site {
+    Host,
+    /// On devices that can read each other's memory.
+    Device(Box<Workspace>),
+    /// On the devices of several hosts.
+    Scattered(Relay),
 }
 
 /// A stream, with a team whose steps are taken in that stream's order alone.
@@ -68,7 +79,7 @@ impl<'heap> Collectives<'heap> {
     /// Collectives on host memory, with the heap's own algorithms. The `stream` may be any
     /// device's. This is a call of `team`.
     pub fn on_host(heap: &'heap Heap, team: &Team, stream: Arc<dyn Stream>) -> Result<Self> {
-        Ok(Self { queue: Queue::new(heap, team, stream)?, workspace: None })
+        Ok(Self { queue: Queue::new(heap, team, stream)?, site: Site::Host })
     }
 
     /// Collectives on the memory of the device that has the heap and the `stream`. This is a call
@@ -76,7 +87,7 @@ impl<'heap> Collectives<'heap> {
     ///
     /// Ordinary buffers pass through `staging`, an array in the device heap, half of it at a time.
     /// A few MiB will do: with less, the members meet more often. Teams that have no member in
-    /// common may share one array.
+    /// common may share one array. A team on several hosts passes all through pinned memory instead.
     pub fn on_device(
         heap: &'heap Heap,
         team: &Team,
@@ -84,9 +95,13 @@ impl<'heap> Collectives<'heap> {
         staging: &'heap mut Symmetric<u8>,
     ) -> Result<Self> {
         let queue = Queue::new(heap, team, stream)?;
-        let workspace = Workspace::new(&queue, staging.as_slice());
-        queue.agree_on(workspace.as_ref().map(Workspace::describe).map_err(Clone::clone))?;
-        Ok(Self { queue, workspace: Some(workspace?) })
+        let site = Site::on_device(&queue, staging);
+        let describe = |site: &Site| match site {
+            Site::Device(workspace) => workspace.describe(),
+            _ => "devices on several hosts".into(),
+        };
+        queue.agree_on(site.as_ref().map(describe).map_err(Clone::clone))?;
+        Ok(Self { queue, site: site? })
     }
 
     /// Has every later AllGather launch `kernel`, which may run for `timeout`, in place of the copy
@@ -97,12 +112,12 @@ impl<'heap> Collectives<'heap> {
     #[expect(unsafe_code)]
     pub unsafe fn use_aiv_kernel(&mut self, kernel: Kernel, timeout: Duration) -> Result<()> {
         self.queue.drain()?;
-        match &mut self.workspace {
-            Some(workspace) => workspace.use_aiv_kernel(&mut self.queue, kernel, timeout),
-            None => {
-                self.queue.agree_on(Err(invalid("an AIV kernel needs collectives on a device")))
-            }
-        }
+        let needed = match &mut self.site {
+            Site::Device(it) => return it.use_aiv_kernel(&mut self.queue, kernel, timeout),
+            Site::Host => "collectives on a device",
+            Site::Scattered(_) => "a team on one host",
+        };
+        self.queue.agree_on(Err(invalid(format_args!("an AIV kernel needs {needed}"))))
     }
 
     /// Queues `call` behind the stream's earlier commands, and gives the last of its own, to wait
@@ -112,16 +127,22 @@ impl<'heap> Collectives<'heap> {
     /// A member's bad argument, a disagreement, and a member that dies or aborts all end the
     /// stream with an error, on every member. The destination is then undefined.
     pub fn submit(&mut self, call: Call) -> Result<Sequence> {
-        let Some(workspace) = &mut self.workspace else {
-            return self.queue.meet(move |team| host::run(team, &call));
+        let queue = &mut self.queue;
+        let error = match &mut self.site {
+            Site::Host => return queue.meet(move |team| host::run(team, &call)),
+            Site::Device(workspace) => match workspace.plan(&queue.team, &call) {
+                Ok(plan) => {
+                    let agreement = Meeting::after_agreeing_on(plan.describe());
+                    return workspace.submit(queue, &plan, agreement);
+                }
+                Err(error) => error,
+            },
+            Site::Scattered(relay) => match relay.plan(queue, &call) {
+                Ok(trip) => return trip.submit(queue).inspect_err(|it| queue.withdraw(it)),
+                Err(error) => error,
+            },
         };
-        match workspace.plan(&self.queue.team, &call) {
-            Ok(plan) => {
-                let agreement = Meeting::after_agreeing_on(plan.describe());
-                workspace.submit(&mut self.queue, &plan, agreement)
-            }
-            Err(error) => self.queue.meet(|team| team.agree_on(Err(error))),
-        }
+        queue.meet(|team| team.agree_on(Err(error)))
     }
 
     /// Runs `call` behind the stream's earlier commands, and waits for it.
@@ -129,15 +150,32 @@ impl<'heap> Collectives<'heap> {
     /// After a bad argument or a disagreement, nothing has been written and the stream lives on.
     pub fn run(&mut self, call: Call) -> Result<()> {
         let queue = &mut self.queue;
-        let Some(workspace) = &mut self.workspace else {
-            queue.submit(Command::host_function(|| ()))?;
-            return queue.drain().and_then(|()| host::run(queue.team.yielding(None), &call));
+        let workspace = match &mut self.site {
+            Site::Device(workspace) => workspace,
+            Site::Host => return queue.run_on_host(Ok(&call)),
+            Site::Scattered(relay) => return relay.run(queue, &call),
         };
         let plan = workspace.plan(&queue.team, &call);
         queue.drain()?;
         queue.agree_on(plan.as_ref().map(plan::Plan::describe).map_err(Clone::clone))?;
         workspace.submit(queue, &plan?, Meeting::default())?;
         queue.drain()
+    }
+}
+
+impl Site {
+    fn on_device(queue: &Queue<'_>, staging: &Symmetric<u8>) -> Result<Self> {
+        let (Queue { heap, team, stream, .. }, staging) = (queue, staging.as_slice());
+        let device = heap.accelerator().filter(|_| staging.space() == Space::Device);
+        let device = device.ok_or_else(|| invalid("the staging must be in the device heap"))?;
+        if stream.device() != device.id() {
+            let (id, theirs) = (device.id(), stream.device());
+            return Err(invalid(format_args!("the heap is on {id}, and the stream on {theirs}")));
+        }
+        Ok(match team.members().iter().all(|member| heap.neighbours().contains(member)) {
+            true => Self::Device(Box::new(Workspace::new(queue, device, staging)?)),
+            false => Self::Scattered(Relay::new(device.clone())),
+        })
     }
 }
 
@@ -151,6 +189,13 @@ impl<'heap> Queue<'heap> {
     /// Takes a step now. The stream must have none pending.
     fn agree_on(&self, call: Result<String>) -> Result<()> {
         self.team.yielding(None).agree_on(call)
+    }
+
+    /// Runs `call` on this thread, behind the stream's commands, or gives the members its error.
+    fn run_on_host(&mut self, call: Result<&Call>) -> Result<()> {
+        self.submit(Command::host_function(|| ()))?;
+        self.drain()?;
+        call.map_or_else(|it| self.agree_on(Err(it)), |it| host::run(self.team.yielding(None), it))
     }
 
     fn submit(&mut self, command: Command) -> Result<Sequence> {

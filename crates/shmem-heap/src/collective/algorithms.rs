@@ -10,11 +10,14 @@ use crate::buffer::Buffer;
 use crate::control::STAGE_BYTES;
 use crate::instance::no_such_rank;
 use crate::invalid;
+use crate::network::Pulls;
 use crate::team::{Call, ElementType, Signature, Turn};
 use crate::windows::Windows;
 
 /// From here on, it pays for three or more members to reduce a share each and swap the results.
 const SHARED_REDUCTION: u64 = 32 << 10;
+/// Up to here, a source goes to the other hosts along with its post. Past it, readers pull.
+const POSTED_BYTES: u64 = 64 << 10;
 
 /// Combines equally long sources into a destination, which may be one of them.
 type Kernel<'k> = &'k dyn Fn(&[View<'_>], ViewMut<'_>);
@@ -121,6 +124,9 @@ impl<'a> Run<'a> {
         self.expect("destination", self.dst.view(), total)?;
         let (signature, me) = (self.signature(Call::AllToAll, total, None, None), self.turn.me());
         let (dst, size, stores) = (self.dst, self.turn.size(), Stores::for_size(total));
+        if self.is_pulled(total) {
+            return self.pull(signature, (dst, None), |pulls| pulls.all_to_all(len));
+        }
         self.exchange(signature, self.cut(size, len), (dst, None), |round| {
             (me..size).chain(0..me).try_for_each(|member| {
                 copy(
@@ -138,7 +144,7 @@ impl<'a> Run<'a> {
         let (total, members) = (self.src.len(), self.members());
         self.expect("destination", self.dst.view(), total)?;
         let signature = self.signature(Call::AllReduce, total, op, None);
-        if members < 3 || total < SHARED_REDUCTION {
+        if (members < 3 && !self.is_pulled(total)) || total < SHARED_REDUCTION {
             return self.combine(signature, self.cut(1, total), 0, self.dst, kernel);
         }
         let stride = total.div_ceil(members).next_multiple_of(self.element.size * 64);
@@ -187,6 +193,10 @@ impl<'a> Run<'a> {
         let (stores, nothing) = (Stores::for_size(dst.view().len()), dst.slice(0, 0));
         // Members' places need not be a whole number of blocks apart.
         let written = if is_in_place { (nothing, None) } else { (dst, Some(Overlap::Unruly)) };
+        if self.is_pulled(longest) {
+            let known = is_in_place.then_some(Overlap::None);
+            return self.pull(signature, (dst, known), |pulls| pulls.gather(&place));
+        }
         self.exchange(signature, self.cut(1, longest), written, |round| {
             (me + usize::from(is_in_place)..size).chain(0..me).try_for_each(|member| {
                 let target = target(member);
@@ -210,7 +220,12 @@ impl<'a> Run<'a> {
         // Nobody else reads a member's own block, so that can be reduced where it lies.
         let own = self.src.as_ptr().wrapping_add(block * cut.stride as usize);
         let is_private = cut.blocks > 1 && dst.view().as_ptr() == own;
-        self.exchange(signature, cut, (dst, is_private.then_some(Overlap::None)), |round| {
+        let written = (dst, is_private.then_some(Overlap::None));
+        if self.is_pulled(cut.blocks as u64 * cut.stride) {
+            let from = (block as u64 * cut.stride, cut.element);
+            return self.pull(signature, written, |pulls| pulls.combine(from, kernel));
+        }
+        self.exchange(signature, cut, written, |round| {
             let (at, part) = round.clip(len);
             kernel(&round.parts(block, len)?, dst.slice(at, part));
             Ok(())
@@ -235,6 +250,27 @@ impl<'a> Run<'a> {
         let src = spare.as_deref().map_or(self.src, View::from);
         let offer = Offer { src, is_overwritten: overlap == Overlap::InStep };
         exchange(&mut self.turn, self.windows, signature, (offer, cut), read)
+    }
+
+    /// Whether sources of up to `longest` bytes are left to [`pull`](Self::pull).
+    #[inline]
+    fn is_pulled(&self, longest: u64) -> bool {
+        longest > POSTED_BYTES && self.turn.far().is_some()
+    }
+
+    /// What [`exchange`](Self::exchange) does, for much data and members on several hosts.
+    #[inline(never)]
+    fn pull(
+        &mut self,
+        signature: Signature,
+        (written, known): (ViewMut<'_>, Option<Overlap>),
+        read: impl FnOnce(Pulls<'_, '_>) -> Result<()>,
+    ) -> Result<()> {
+        let (network, route) = self.turn.far().expect("only such a team pulls");
+        let overlap = known.unwrap_or_else(|| Overlap::of(self.src, written.view(), 1));
+        let spare = (overlap != Overlap::None).then(|| self.src.to_vec());
+        let buffers = (spare.as_deref().map_or(self.src, View::from), written);
+        read(Pulls::open(&mut self.turn, (network, route, self.windows), signature, buffers)?)
     }
 
     #[inline]

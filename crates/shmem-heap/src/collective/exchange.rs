@@ -125,9 +125,9 @@ pub(super) fn exchange<'a>(
     mut read: impl FnMut(&Round<'_, 'a>) -> Result<()>,
 ) -> Result<()> {
     let slot = cut.slot();
-    let (via, payload) = present(windows, &offer);
+    let (via, payload) = present(windows, &offer, turn.far().is_none());
     if via == Via::Staged {
-        cut.stage(offer.src, 0, turn.next_stage());
+        cut.stage(offer.src, 0, turn);
     }
     turn.step_with(signature, via.to_note(), payload)?;
 
@@ -160,7 +160,7 @@ pub(super) fn exchange<'a>(
             continue;
         }
         if via == Via::Staged {
-            cut.stage(offer.src, start, turn.next_stage());
+            cut.stage(offer.src, start, turn);
         }
         turn.step(Ok(Signature::of(Call::Done)))?;
     }
@@ -174,13 +174,13 @@ pub(super) fn exchange<'a>(
 
 /// Chooses how to offer the source, and what the post is to carry for that.
 #[inline]
-fn present(windows: &Windows, offer: &Offer<'_>) -> (Via, Payload) {
+fn present(windows: &Windows, offer: &Offer<'_>, all_are_near: bool) -> (Via, Payload) {
     let (&Offer { src, is_overwritten }, mut payload) = (offer, Payload::default());
     if src.len() <= INLINE_BYTES {
         copy_whole_words(src, ViewMut::from(payload.as_mut_bytes()).slice(0, src.len()));
         return (Via::Inline, payload);
     }
-    let may_be_direct = src.len() > ALWAYS_STAGED && !is_overwritten;
+    let may_be_direct = src.len() > ALWAYS_STAGED && !is_overwritten && all_are_near;
     match may_be_direct.then(|| windows.locate(src.as_ptr().addr(), src.len())).flatten() {
         Some(extent) => (Via::Direct(extent.segment), [extent.offset, 0, 0, 0]),
         None => (Via::Staged, payload),
@@ -200,8 +200,9 @@ impl Cut {
     }
 
     /// Copies the round that begins at `start` from each block of `src`.
-    fn stage(self, src: View<'_>, start: u64, stage: ViewMut<'_>) {
+    fn stage(self, src: View<'_>, start: u64, turn: &mut Turn<'_>) {
         let slot = self.slot();
+        let stage = turn.next_stage(self.blocks as u64 * slot);
         for block in 0..self.blocks as u64 {
             let from = (block * self.stride + start).min(src.len());
             let len = slot.min(self.stride - start).min(src.len() - from);

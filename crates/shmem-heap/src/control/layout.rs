@@ -9,8 +9,8 @@ use xlane_device::host::{HostMemory, Reservation, ViewMut};
 use super::Bell;
 use super::lifeline::Lifeline;
 
-/// The version of this layout, and of what ranks tell each other as they start.
-pub(crate) const VERSION: u64 = 1;
+/// The version of this layout, and of what ranks tell each other.
+pub(crate) const VERSION: u64 = 2;
 pub(crate) const TEAMS: usize = limits::TEAMS.max() as usize;
 /// What a post can carry in its own cache line.
 pub(crate) const INLINE_BYTES: u64 = 32;
@@ -33,12 +33,25 @@ pub(crate) struct Desk {
     /// would cost every put a system call.
     pub(crate) team_bell: Apart<Bell>,
     pub(crate) lifeline: Apart<Lifeline>,
-    /// The key of the last team that this rank had no seat for.
-    pub(crate) declined: AtomicU64,
-    /// For each seat, the key of its team and this rank's standing in it.
-    pub(crate) seats: [AtomicU64; TEAMS],
+    pub(crate) roll: Roll,
     /// For each seat, the posts of its even and odd steps.
     pub(crate) posts: [[Post; 2]; TEAMS],
+}
+
+/// Which teams a rank is in.
+#[derive(Debug)]
+#[repr(C)]
+pub(crate) struct Roll {
+    /// The key of the last team that it had no seat for.
+    pub(crate) declined: AtomicU64,
+    /// For each seat, the key of its team and the rank's standing in it.
+    pub(crate) seats: [AtomicU64; TEAMS],
+}
+
+impl Default for Roll {
+    fn default() -> Self {
+        Self { declined: AtomicU64::new(0), seats: [const { AtomicU64::new(0) }; TEAMS] }
+    }
 }
 
 /// One rank's word in one step of a team: a single cache line.

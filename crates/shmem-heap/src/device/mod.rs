@@ -17,6 +17,7 @@ use xlane_device::host::{HostMemory, Stores, View, ViewMut, copy_ranges};
 use crate::Reach;
 use crate::rma::End;
 use crate::symmetric::Extent;
+use crate::windows::not_mapped;
 
 /// The most that one copy between the host and the device moves.
 const STAGE_BYTES: u64 = 1 << 20;
@@ -38,7 +39,8 @@ pub(crate) struct DeviceHeap {
     /// The last command on the stream, which `quiet` waits for.
     started: AtomicU64,
     stage: Mutex<Stage>,
-    slices: Vec<(Arc<dyn Memory>, Reach)>,
+    /// By rank, with none for one on another host.
+    slices: Vec<Option<(Arc<dyn Memory>, Reach)>>,
     pub(crate) own: OwnSlice,
 }
 
@@ -54,7 +56,7 @@ impl DeviceHeap {
     pub(crate) fn probe(
         rank: Rank,
         device: Arc<dyn Device>,
-        slices: Vec<Arc<dyn Memory>>,
+        slices: Vec<Option<Arc<dyn Memory>>>,
         own: OwnSlice,
     ) -> Result<Self> {
         let pinned = device.alloc(MemoryKind::Pinned, STAGE_BYTES)?;
@@ -67,11 +69,13 @@ impl DeviceHeap {
             }
             Err(error) => Err(error),
         };
-        let probed = (0..).map(Rank).zip(&slices).map(|(peer, slice)| match reach(peer, slice) {
+        let probe = |peer, slice| match reach(peer, slice) {
             Ok(reach) => Ok((slice.clone(), reach)),
             Err(error) => Err(error.context(format_args!("cannot reach rank {peer}'s device"))),
-        });
-        let slices = probed.collect::<Result<_>>()?;
+        };
+        let probed =
+            (0..).zip(&slices).map(|(peer, it)| it.as_ref().map(|it| probe(Rank(peer), it)));
+        let slices = probed.map(Option::transpose).collect::<Result<_>>()?;
         let (stream, started) = (device.create_stream(Priority::Urgent)?, AtomicU64::new(0));
         let stage = Mutex::new(Stage { pinned, relay });
         Ok(Self { rank, device, stream, started, stage, slices, own })
@@ -81,12 +85,12 @@ impl DeviceHeap {
         &self.device
     }
 
-    pub(crate) fn slice(&self, rank: Rank) -> &Arc<dyn Memory> {
-        &self.slices[rank.index()].0
+    pub(crate) fn slice(&self, rank: Rank) -> Result<&Arc<dyn Memory>> {
+        self.slices[rank.index()].as_ref().map(|it| &it.0).ok_or_else(|| not_mapped(rank))
     }
 
     pub(crate) fn reach(&self, rank: Rank) -> Reach {
-        self.slices[rank.index()].1
+        self.slices[rank.index()].as_ref().map_or(Reach::Network, |it| it.1)
     }
 
     pub(crate) fn zero(
@@ -95,7 +99,7 @@ impl DeviceHeap {
         timeout: Duration,
     ) -> Result<()> {
         self.start(
-            Command::fill(self.slice(self.rank).clone(), offset..offset + bytes, 0)?,
+            Command::fill(self.slice(self.rank)?.clone(), offset..offset + bytes, 0)?,
             timeout,
         )?;
         self.drain(timeout)
@@ -127,7 +131,7 @@ impl DeviceHeap {
         ranges: &[CopyRange],
         timeout: Duration,
     ) -> Result<()> {
-        let (from, to) = (self.slice(src.rank).clone(), self.slice(dst.rank).clone());
+        let (from, to) = (self.slice(src.rank)?.clone(), self.slice(dst.rank)?.clone());
         let placed = |it: &CopyRange| CopyRange {
             src: src.offset + it.src,
             dst: dst.offset + it.dst,
@@ -175,7 +179,7 @@ impl DeviceHeap {
                 ..it
             };
             let (far, unpacking) =
-                (self.slice(dst.rank).clone(), pieces.iter().map(unpack).collect());
+                (self.slice(dst.rank)?.clone(), pieces.iter().map(unpack).collect());
             self.start(Command::copy(near.clone(), far, unpacking)?, timeout)?;
             self.drain(timeout)?;
         }
@@ -198,7 +202,7 @@ impl DeviceHeap {
                 ..it
             };
             let (far, near) =
-                (self.slice(src.rank).clone(), if is_relayed { relay } else { pinned });
+                (self.slice(src.rank)?.clone(), if is_relayed { relay } else { pinned });
             self.start(
                 Command::copy(far, near.clone(), pieces.iter().map(pack).collect())?,
                 timeout,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use xlane_core::{Device, Importer, Memory, MemoryKind, Rank, Result};
+use xlane_core::{Device, Importer, Memory, MemoryKind, Result};
 use xlane_device::Accelerator;
 use xlane_device::accelerator::{PhysicalMemory, Reservation};
 
@@ -19,12 +19,12 @@ const QUARANTINE_CHECK: Duration = Duration::from_millis(20);
 pub(crate) struct Addresses {
     pub(crate) device: Arc<dyn Device>,
     pub(crate) bytes: u64,
-    /// One for each rank, since a reservation cannot mix owners. With IPC, the driver chooses.
+    /// One for each rank of this host, since a reservation cannot mix owners. With IPC, the driver chooses.
     reservations: Option<Vec<Reservation>>,
 }
 
 /// This rank's slice. A driver must not free what is still imported, so unless this is
-/// [released](Self::release), it is kept until every other rank has left or died.
+/// [released](Self::release), it is kept until every other near rank has left or died.
 #[derive(Debug)]
 pub(crate) struct OwnSlice {
     instance: Arc<Instance>,
@@ -35,7 +35,7 @@ impl Addresses {
     pub(crate) fn reserve(
         device: Arc<dyn Device>,
         bytes: u64,
-        ranks: u32,
+        ranks: usize,
         is_virtual: bool,
     ) -> Result<Self> {
         if !is_virtual {
@@ -52,7 +52,7 @@ impl Addresses {
             None => (self.device.alloc(MemoryKind::Device, self.bytes)?, None),
             Some(reservations) => {
                 let physical = Accelerator::of(&*self.device)?.alloc_physical(self.bytes)?;
-                (reservations[instance.rank.index()].map(0, &physical)?, Some(physical))
+                (reservations[instance.place()].map(0, &physical)?, Some(physical))
             }
         };
         Ok(OwnSlice { instance, held: Some(held) })
@@ -65,10 +65,11 @@ impl Addresses {
         }
     }
 
-    pub(crate) fn import(&self, owner: Rank, exported: &[u8]) -> Result<Arc<dyn Memory>> {
+    /// The `owner` is a place among the ranks of this host.
+    pub(crate) fn import(&self, owner: usize, exported: &[u8]) -> Result<Arc<dyn Memory>> {
         let Some(reservations) = &self.reservations else { return self.device.import(exported) };
         let physical = Accelerator::of(&*self.device)?.import_physical(exported)?;
-        reservations[owner.index()].map(0, &physical)
+        reservations[owner].map(0, &physical)
     }
 }
 
@@ -96,7 +97,11 @@ impl Drop for OwnSlice {
             return;
         }
         let is_imported = move || {
-            instance.everyone().any(|rank| rank != instance.rank && instance.fate(rank).is_none())
+            instance
+                .hosts
+                .near
+                .iter()
+                .any(|&rank| rank != instance.rank && instance.fate(rank).is_none())
         };
         if !is_imported() {
             return drop(ManuallyDrop::into_inner(held));

@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use xlane_core::{Deadline, Device, Error, ErrorKind, Memory, Rank, Result};
+use xlane_core::{Deadline, Device, Error, Memory, Rank, Result};
 use xlane_device::host::HostMemory;
 use xlane_net::Secret;
 use xlane_net::rendezvous::{Job, Rendezvous, UniqueId};
@@ -13,7 +13,10 @@ use super::Builder;
 use super::settings::{Plan, Wish};
 use crate::control::{Control, Keeper, VERSION};
 use crate::device::{Addresses, OwnSlice};
+use crate::heap::Presence;
+use crate::hosts::Hosts;
 use crate::instance::Instance;
+use crate::network::Network;
 use crate::patience::Patience;
 
 /// The most that a host slice is aligned to, and so the most that an array can ask for.
@@ -23,17 +26,24 @@ pub(super) const MOST_ALIGNMENT: u64 = 1 << 30;
 /// others' memory before it is seen to have left.
 #[derive(Debug)]
 pub(super) struct Meeting {
-    rendezvous: Rendezvous,
+    rooms: Rooms,
     pub(super) instance: Arc<Instance>,
     pub(super) plan: Plan,
     pub(super) timeout: Duration,
-    pub(super) keeper: Keeper,
+    pub(super) presence: Presence,
+}
+
+#[derive(Debug)]
+struct Rooms {
+    everyone: Rendezvous,
+    /// The ranks of this host, who can pass descriptors, unless `everyone` is just that.
+    near: Option<Rendezvous>,
 }
 
 #[derive(Debug)]
 pub(super) struct DeviceSlices {
     pub(super) device: Arc<dyn Device>,
-    pub(super) all: Vec<Arc<dyn Memory>>,
+    pub(super) all: Vec<Option<Arc<dyn Memory>>>,
     pub(super) own: OwnSlice,
 }
 
@@ -49,21 +59,31 @@ impl Meeting {
         if let Some(&theirs) = versions.iter().find(|&&version| version != VERSION) {
             return Err(Error::version_mismatch("the symmetric heap", VERSION, theirs));
         }
-        let plan = Plan::of(&rendezvous.agree(Wish::of(builder), deadline())?)?;
-        let mut rendezvous = on_this_host(rendezvous, &secret, deadline())?;
+        let wish = Wish::of(builder, rendezvous.is_local());
+        let plan = Plan::of(&rendezvous.agree(wish, deadline())?, rank)?;
+        let mut rooms = Rooms::new(rendezvous, &plan.hosts, &secret, deadline())?;
 
-        let created = (rank == Rank(0)).then(|| Control::create(ranks)).transpose();
-        let created = settle(&mut rendezvous, deadline(), "bind", created)?;
+        let created = (rank == plan.hosts.near[0]).then(|| Control::create(ranks)).transpose();
+        let created = rooms.settle(deadline(), "bind", created)?;
         let file = created.as_ref().and_then(HostMemory::export);
-        let file = rendezvous.broadcast_descriptor(Rank(0), file, deadline())?;
+        let file =
+            rooms.among_neighbours(|it| it.broadcast_descriptor(Rank(0), file, deadline()))?;
         let alive = Control::map(file.as_fd(), ranks).map(Arc::new).and_then(|control| {
             Keeper::start(control.clone(), rank).map(|keeper| (control, keeper))
         });
-        let (control, keeper) = settle(&mut rendezvous, deadline(), "bind", alive)?;
+        let (control, _keeper) = rooms.settle(deadline(), "bind", alive)?;
+
+        let (hosts, settings, timeout) =
+            (plan.hosts.clone(), (&builder.network, secret), builder.timeout);
+        let connect =
+            || Network::connect(&mut rooms.everyone, (&hosts, &control), settings, timeout);
+        let network = hosts.are_several().then(connect).transpose();
+        let network = network.map_err(|error| error.context("cannot link the hosts"))?;
 
         let patience = Patience::new(plan.crowded, builder.interrupt.clone());
-        let instance = Arc::new(Instance::new(rank, ranks, control, patience));
-        Ok(Self { rendezvous, instance, plan, timeout: builder.timeout, keeper })
+        let instance = Arc::new(Instance::new((rank, ranks), control, (hosts, network), patience));
+        let presence = Presence { instance: instance.clone(), _keeper };
+        Ok(Self { rooms, instance, plan, timeout, presence })
     }
 
     fn deadline(&self) -> Deadline {
@@ -72,26 +92,35 @@ impl Meeting {
 
     pub(super) fn settle<T>(&mut self, step: &str, outcome: Result<T>) -> Result<T> {
         let deadline = self.deadline();
-        settle(&mut self.rendezvous, deadline, step, outcome)
+        self.rooms.settle(deadline, step, outcome)
+    }
+
+    /// The least of each of the ranks' `values`. Hosts may differ, where arenas must not.
+    pub(super) fn least(&mut self, values: [u64; 2]) -> Result<[u64; 2]> {
+        let all = self.rooms.everyone.all_gather(&values, self.deadline())?;
+        Ok(all.iter().fold(values, |[a, b], &[c, d]| [a.min(c), b.min(d)]))
     }
 
     pub(super) fn host_alignment(&self) -> u64 {
         self.plan.host_bytes.next_power_of_two().min(MOST_ALIGNMENT)
     }
 
-    /// Hands `own` to every rank, and has `map` take each rank's in turn. One at a time, so that
-    /// few descriptors are in flight: the kernel counts those against `ulimit -n`.
+    /// Hands `own` to every rank of this host, and has `map` take each one's in turn. One at a
+    /// time, so that few descriptors are in flight: the kernel counts those against `ulimit -n`.
     pub(super) fn exchange(
         &mut self,
         own: BorrowedFd<'_>,
         mut map: impl FnMut(Rank, BorrowedFd<'_>) -> Result<Arc<HostMemory>>,
-    ) -> Result<Vec<Arc<HostMemory>>> {
+    ) -> Result<Vec<Option<Arc<HostMemory>>>> {
         let mut mapped = Vec::new();
-        for owner in self.instance.everyone() {
-            let file = self.rendezvous.broadcast_descriptor(owner, Some(own), self.deadline())?;
-            mapped.push(map(owner, file.as_fd()));
+        for (place, &owner) in (0..).map(Rank).zip(&self.instance.hosts.near) {
+            let by = self.deadline();
+            let file =
+                self.rooms.among_neighbours(|it| it.broadcast_descriptor(place, Some(own), by));
+            mapped.push(map(owner, file?.as_fd()));
         }
-        self.settle("map the ranks' memory", mapped.into_iter().collect())
+        let mapped: Vec<_> = self.settle("map the ranks' memory", mapped.into_iter().collect())?;
+        Ok(self.instance.hosts.spread(mapped))
     }
 
     pub(super) fn exchange_on_device(
@@ -99,59 +128,55 @@ impl Meeting {
         addresses: Addresses,
         own: OwnSlice,
     ) -> Result<DeviceSlices> {
-        let me = self.instance.rank;
-        let export = |(rank, &importer)| match rank == me {
+        let (me, place, deadline) = (self.instance.rank, self.instance.place(), self.deadline());
+        let export = |&rank: &Rank| match rank == me {
             true => Ok(Vec::new()),
-            false => addresses.export(&own, importer),
+            false => addresses.export(&own, self.plan.importers[rank.index()]),
         };
-        let exports: Result<Vec<_>> =
-            self.instance.everyone().zip(&self.plan.importers).map(export).collect();
-        let exports = self.rendezvous.agree(exports, self.deadline());
-        let exports = exports.map_err(|error| error.context("cannot export the device heap"))?;
-        let import = |(owner, exports): (Rank, Vec<Vec<u8>>)| match owner == me {
+        let exports: Result<Vec<_>> = self.instance.hosts.near.iter().map(export).collect();
+        let exports = self.settle("export the device heap", exports)?;
+        let exports = self.rooms.among_neighbours(|it| it.all_gather(&exports, deadline))?;
+        let import = |(owner, exports): (usize, Vec<Vec<u8>>)| match owner == place {
             true => Ok(own.memory().clone()),
-            false => addresses.import(owner, exports.get(me.index()).map_or(&[], |it| it)),
+            false => addresses.import(owner, exports.get(place).map_or(&[], |it| it)),
         };
-        let all = self.instance.everyone().zip(exports).map(import).collect();
-        let all = self.settle("map the ranks' device heaps", all)?;
-        Ok(DeviceSlices { device: addresses.device, all, own })
+        let near = exports.into_iter().enumerate().map(import).collect();
+        let near: Vec<_> = self.settle("map the ranks' device heaps", near)?;
+        Ok(DeviceSlices { device: addresses.device, all: self.instance.hosts.spread(near), own })
     }
 }
 
-/// Keeps this rank's `outcome` if every rank's is good.
-fn settle<T>(
-    rendezvous: &mut Rendezvous,
-    by: Deadline,
-    step: &str,
-    outcome: Result<T>,
-) -> Result<T> {
-    let agreed = rendezvous.agree(outcome.as_ref().map(drop).map_err(Error::clone), by);
-    agreed.and(outcome).map_err(|error| error.context(format_args!("cannot {step}")))
+impl Rooms {
+    fn new(mut everyone: Rendezvous, hosts: &Hosts, secret: &Secret, by: Deadline) -> Result<Self> {
+        if everyone.is_local() && !hosts.are_several() {
+            return Ok(Self { everyone, near: None });
+        }
+        let id = everyone.agree(UniqueId::generate(), by)?.swap_remove(hosts.near[0].index());
+        let place = hosts.place(everyone.rank()).expect("a rank is on its own host");
+        let job = Job::new(id, Rank(place as u32), hosts.near.len() as u32)?;
+        let near = Rendezvous::join(&job, "", secret, by).map_err(counted_by_host);
+        let mut rooms = Self { everyone, near: None };
+        rooms.near = Some(rooms.settle(by, "meet on each host", near)?);
+        Ok(rooms)
+    }
+
+    /// Keeps this rank's `outcome` if every rank's is good.
+    fn settle<T>(&mut self, by: Deadline, step: &str, outcome: Result<T>) -> Result<T> {
+        let agreed = self.everyone.agree(outcome.as_ref().map(drop).map_err(Error::clone), by);
+        agreed.and(outcome).map_err(|error| error.context(format_args!("cannot {step}")))
+    }
+
+    fn among_neighbours<T>(
+        &mut self,
+        talk: impl FnOnce(&mut Rendezvous) -> Result<T>,
+    ) -> Result<T> {
+        match &mut self.near {
+            Some(near) => talk(near).map_err(counted_by_host),
+            None => talk(&mut self.everyone),
+        }
+    }
 }
 
-/// A meeting that can pass descriptors, which ranks that met over TCP must hold anew.
-fn on_this_host(mut met: Rendezvous, secret: &Secret, deadline: Deadline) -> Result<Rendezvous> {
-    if met.is_local() {
-        return Ok(met);
-    }
-    let ours = UniqueId::generate().and_then(|id| Ok((id, locality()?)));
-    let all = met.agree(ours, deadline)?;
-    let (id, first) = &all[0];
-    let far = (0..).map(Rank).zip(&all).filter(|(_, (_, locality))| locality != first);
-    let far = Vec::from_iter(far.map(|(rank, _)| rank));
-    if !far.is_empty() {
-        let message = format_args!(
-            "a symmetric heap needs one host and network namespace, and rank 0's does not have {}",
-            Rank::list(far)
-        );
-        return Err(Error::new(ErrorKind::Unsupported, message));
-    }
-    Rendezvous::join(&Job::new(id.clone(), met.rank(), met.ranks())?, "", secret, deadline)
-}
-
-/// The same for processes that share a kernel and a network namespace.
-fn locality() -> Result<(String, u64)> {
-    let failed = |cause: std::io::Error| Error::io("cannot tell which host this is", cause);
-    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").map_err(failed)?;
-    Ok((boot, rustix::fs::stat("/proc/self/ns/net").map_err(|e| failed(e.into()))?.st_ino))
+fn counted_by_host(error: Error) -> Error {
+    error.context("counting this host's ranks from 0")
 }

@@ -14,8 +14,8 @@ use xlane_core::{Device, Result};
 use xlane_net::Secret;
 use xlane_net::rendezvous::Job;
 
-use crate::Heap;
 use crate::patience::Interrupt;
+use crate::{Heap, network};
 
 /// How ranks map each other's slices of the device heap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,6 +35,8 @@ pub enum Sharing {
 pub struct Builder {
     job: Option<Job>,
     name: String,
+    host: Option<String>,
+    pub(crate) network: network::Settings,
     secret: Option<Secret>,
     host_bytes: u64,
     device: Option<(Arc<dyn Device>, u64)>,
@@ -49,6 +51,8 @@ impl Default for Builder {
         Self {
             job: None,
             name: String::new(),
+            host: None,
+            network: Default::default(),
             secret: None,
             host_bytes: 1 << 30,
             device: None,
@@ -69,6 +73,13 @@ impl Builder {
     /// Tells this instance from others that threads of the same job start at the same time.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: name.into(), ..self }
+    }
+
+    /// Has this rank share memory only with those that give the same `name`, and reach the rest
+    /// through the network. The default is `XLANE_HOST`, which is seldom set: ranks in different
+    /// kernels or network namespaces are apart anyway.
+    pub fn host(self, name: impl Into<String>) -> Self {
+        Self { host: Some(name.into()), ..self }
     }
 
     /// What the ranks must prove to each other. The default is [`Secret::load`].
@@ -102,7 +113,8 @@ impl Builder {
     }
 
     /// How long any one wait for another rank may last, from start-up on. The default is 5 minutes.
-    /// A death is noticed at once, so this only bounds a rank that is slow, frozen or absent.
+    /// A death is noticed at once, so this only bounds a rank that is slow, frozen or absent. One on
+    /// another host counts as dead once it has been silent for its engine's `peer_timeout`.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }

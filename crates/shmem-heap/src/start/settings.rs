@@ -1,6 +1,7 @@
 //! What each rank asks for, and what the job gets.
 
 use std::collections::BTreeSet;
+use std::env;
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,7 @@ use xlane_core::{Capabilities, Error, Importer, Rank, Result};
 
 use super::{Builder, Sharing};
 use crate::allocation::HUGE_PAGE;
+use crate::hosts::{Hosts, Locality};
 use crate::invalid;
 use crate::team::disagreement;
 
@@ -20,6 +22,7 @@ pub(super) struct Wish {
     host_bytes: u64,
     adopted_bytes: Vec<u64>,
     device: Option<DeviceWish>,
+    locality: Locality,
     cores: Vec<u16>,
 }
 
@@ -41,12 +44,14 @@ pub(super) struct Plan {
     pub(super) is_virtual: bool,
     /// Each rank, as its device's driver knows it.
     pub(super) importers: Vec<Importer>,
-    /// The ranks outnumber the cores that they may run on.
+    pub(super) hosts: Hosts,
+    /// The ranks of this machine outnumber the cores that they may run on.
     pub(super) crowded: bool,
 }
 
 impl Wish {
-    pub(super) fn of(builder: &Builder) -> Result<Self> {
+    pub(super) fn of(builder: &Builder, met_locally: bool) -> Result<Self> {
+        let host = builder.host.clone().or_else(|| env::var("XLANE_HOST").ok());
         let in_pages =
             |bytes| limits::REGION_BYTES.check(bytes).map(|()| bytes.next_multiple_of(HUGE_PAGE));
         let device = builder.device.as_ref().map(|(device, bytes)| {
@@ -73,6 +78,7 @@ impl Wish {
             adopted_bytes: adopted_bytes
                 .map_err(|cause| Error::io("cannot adopt memory", cause))?,
             device: device.transpose()?,
+            locality: Locality::here(host.unwrap_or_default(), met_locally)?,
             cores: (0..CpuSet::MAX_CPU)
                 .filter(|&it| allowed.is_set(it))
                 .map(|it| it as u16)
@@ -94,7 +100,7 @@ impl Wish {
 }
 
 impl Plan {
-    pub(super) fn of(wishes: &[Wish]) -> Result<Self> {
+    pub(super) fn of(wishes: &[Wish], me: Rank) -> Result<Self> {
         let ranks = || (0..).map(Rank).zip(wishes);
         let first = &wishes[0];
         if wishes.iter().any(|wish| wish.describe() != first.describe()) {
@@ -109,14 +115,17 @@ impl Plan {
             };
             return Err(disagreement(ranks().filter_map(sharing)));
         }
-        let cores = BTreeSet::from_iter(wishes.iter().flat_map(|wish| &wish.cores)).len();
+        let kernel = &wishes[me.index()].locality.kernel;
+        let rivals = || wishes.iter().filter(|wish| wish.locality.kernel == *kernel);
+        let cores = BTreeSet::from_iter(rivals().flat_map(|wish| &wish.cores)).len();
         Ok(Self {
             host_bytes: first.host_bytes,
             adopted_bytes: first.adopted_bytes.clone(),
             device_bytes: first.device.as_ref().map_or(0, |device| device.bytes),
             is_virtual: !insists_on(false),
             importers: devices().map(|device| device.importer).collect(),
-            crowded: (1..wishes.len()).contains(&cores),
+            hosts: Hosts::new(me, wishes.iter().map(|wish| &wish.locality)),
+            crowded: (1..rivals().count()).contains(&cores),
         })
     }
 }

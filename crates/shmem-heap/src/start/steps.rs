@@ -11,14 +11,13 @@ use xlane_device::host::{HostMemory, Reservation};
 use super::Builder;
 use super::meeting::{DeviceSlices, MOST_ALIGNMENT, Meeting};
 use super::settings::Plan;
+use crate::Heap;
 use crate::allocation::Arenas;
 use crate::device::{Addresses, DeviceHeap, OwnSlice};
-use crate::heap::Presence;
 use crate::symmetric::Segment;
 use crate::table::StateTable;
 use crate::team::{Membership, Team};
 use crate::windows::Windows;
-use crate::{Heap, Reach};
 
 /// The ranks have met, and agree on their settings.
 #[derive(Debug)]
@@ -47,7 +46,7 @@ pub struct Allocated {
     meeting: Meeting,
 }
 
-/// Every rank's slices are mapped here.
+/// The slices of every rank on this host are mapped here.
 #[derive(Debug)]
 pub struct Mapped {
     windows: Windows,
@@ -75,7 +74,7 @@ impl Bound {
     /// Sets addresses aside for every rank's slices.
     pub fn reserve(mut self) -> Result<Reserved> {
         let Plan { host_bytes, device_bytes, is_virtual, .. } = self.meeting.plan;
-        let (ranks, align) = (self.meeting.instance.ranks, self.meeting.host_alignment());
+        let (ranks, align) = (self.meeting.plan.hosts.near.len(), self.meeting.host_alignment());
         let reserve = || {
             let slices = if host_bytes == 0 { 0 } else { ranks };
             let host = (0..slices).map(|_| Reservation::new(host_bytes, align));
@@ -93,7 +92,7 @@ impl Reserved {
     pub fn allocate(mut self) -> Result<Allocated> {
         let (instance, mut places) = (self.meeting.instance.clone(), self.host);
         let allocate = || {
-            let own = (!places.is_empty()).then(|| places.remove(instance.rank.index()));
+            let own = (!places.is_empty()).then(|| places.remove(instance.place()));
             let host = own.map(Reservation::shared_sparse).transpose()?.map(|own| (own, places));
             let device = self.device.map(|at| at.allocate(instance).map(|own| (at, own)));
             Ok((host, device.transpose()?))
@@ -132,7 +131,13 @@ impl Mapped {
     pub fn probe(mut self) -> Result<Probed> {
         let rank = self.meeting.instance.rank;
         let probe = |DeviceSlices { device, all, own }| DeviceHeap::probe(rank, device, all, own);
-        let device = self.meeting.settle("reach every rank", self.device.map(probe).transpose())?;
+        let instance = self.meeting.instance.clone();
+        let device = self.device.map(probe).transpose().and_then(|device| {
+            let own = device.as_ref().map(|heap| (heap.device(), heap.own.memory()));
+            instance.network.iter().try_for_each(|it| it.expose(&instance, &self.windows, own))?;
+            Ok(device)
+        });
+        let device = self.meeting.settle("reach every rank", device)?;
         Ok(Probed { windows: self.windows, device, meeting: self.meeting })
     }
 }
@@ -147,15 +152,17 @@ impl Probed {
 
         let host = (self.meeting.plan.host_bytes, self.meeting.host_alignment().max(64));
         let on_device =
-            self.device.iter().flat_map(|heap| instance.everyone().map(|it| heap.slice(it)));
-        let device = on_device.fold((0, MOST_ALIGNMENT), |(_, align), slice| {
+            self.device.iter().flat_map(|heap| instance.everyone().flat_map(|it| heap.slice(it)));
+        let (bytes, align) = on_device.fold((0, MOST_ALIGNMENT), |(_, align), slice| {
             (slice.size(), align.min(1 << slice.address().trailing_zeros().min(63)))
         });
-        let Self { windows, device: device_heap, meeting: Meeting { timeout, keeper, .. } } = self;
+        let device = self.meeting.least([bytes, align])?.into();
+        let Self { windows, device: device_heap, meeting: Meeting { timeout, presence, .. } } =
+            self;
         let windows = Arc::new(windows);
         Ok(Heap {
             world: Team::new(world, windows.clone(), timeout),
-            presence: Presence { instance: instance.clone(), _keeper: keeper },
+            presence,
             arenas: Mutex::new(Arenas::new(host, device)),
             submitted: Default::default(),
             device: device_heap,
@@ -168,15 +175,15 @@ impl Probed {
     fn table(&self) -> Result<StateTable> {
         let instance = &self.meeting.instance;
         if let Some(heap) = &self.device {
-            let slices = instance.everyone().map(|it| (heap.slice(it).address(), heap.reach(it)));
+            let address = |rank| heap.slice(rank).map_or(0, |slice| slice.address());
+            let slices = instance.everyone().map(|rank| (address(rank), heap.reach(rank)));
             let bytes = heap.own.memory().size();
             return StateTable::publish(instance, heap.device().clone(), bytes, slices.collect());
         }
         let whole = self.windows.whole(Segment::HOST);
         let slices = instance.everyone().map(|rank| {
             let slice = whole.and_then(|whole| self.windows.memory(whole, rank).ok());
-            let reach = if rank == instance.rank { Reach::Own } else { Reach::Mapped };
-            (slice.map_or(0, |slice| slice.address()), reach)
+            (slice.map_or(0, |slice| slice.address()), instance.host_reach(rank))
         });
         let (host, bytes) = (xlane_device::open(DeviceId::HOST)?, self.meeting.plan.host_bytes);
         StateTable::publish(instance, host, bytes, slices.collect())

@@ -8,6 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use xlane_core::{Error, Rank, Result};
 
+use super::Route;
 use super::seats::{Key, Standing, no_seat};
 use super::turn::Turn;
 use crate::instance::Instance;
@@ -20,6 +21,8 @@ pub(crate) struct Membership {
     pub(super) index: usize,
     /// The seat that each member gave the team.
     pub(super) seats: Box<[usize]>,
+    /// Present if the members are on several hosts.
+    pub(super) route: Option<Route>,
     pub(super) progress: Mutex<Progress>,
 }
 
@@ -51,21 +54,21 @@ impl Claim {
     pub(super) fn join(self, timeout: Duration) -> Result<Membership> {
         let (instance, mut seats) = (&self.instance, Vec::new());
         let search = Search { claim: &self, seats: &mut seats };
-        instance.patience.wait(&instance.desk().team_bell.0, timeout, search)?;
+        instance.wait(&instance.desk().team_bell.0, timeout, search)?;
         instance.note_change();
         Ok(self.with_seats(seats))
     }
 
     fn with_seats(self, seats: Vec<usize>) -> Membership {
         let index = self.members.iter().take_while(|&&rank| rank != self.instance.rank).count();
-        Membership { claim: self, index, seats: seats.into(), progress: Mutex::default() }
+        let route = Route::new(&self.instance.hosts, &self.members, index);
+        Membership { claim: self, index, seats: seats.into(), route, progress: Mutex::default() }
     }
 
     /// Tells the members that this rank takes no further step.
     pub(super) fn withdraw(&self, standing: Standing) {
-        let desk = self.instance.desk();
-        if self.key.standing(desk, self.seat) == Some(Standing::Open) {
-            self.key.show(desk, self.seat, standing);
+        if self.key.standing(&self.instance.desk().roll, self.seat) == Some(Standing::Open) {
+            self.key.on_seat(self.seat, standing).show(&self.instance, &self.members);
         }
         ring(&self.instance, &self.members);
     }
@@ -99,7 +102,7 @@ struct Search<'a> {
 impl Search<'_> {
     fn missing(&self) -> impl Iterator<Item = Rank> + Clone {
         let Claim { instance, key, members, .. } = self.claim;
-        members.iter().copied().filter(|&rank| key.find(instance.control.desk(rank)).is_none())
+        members.iter().copied().filter(|&rank| key.find(instance.roll(rank)).is_none())
     }
 }
 
@@ -109,7 +112,7 @@ impl Awaited for Search<'_> {
     fn poll(&mut self) -> Option<()> {
         let Claim { instance, key, members, .. } = self.claim;
         for &member in &members[self.seats.len()..] {
-            self.seats.push(key.find(instance.control.desk(member))?);
+            self.seats.push(key.find(instance.roll(member))?);
         }
         Some(())
     }
@@ -117,8 +120,7 @@ impl Awaited for Search<'_> {
     fn check(&mut self) -> Result<()> {
         let Claim { instance, key, .. } = self.claim;
         instance.check_alive(self.missing())?;
-        let has_declined =
-            |&rank: &Rank| instance.control.desk(rank).declined.load(Acquire) == key.0;
+        let has_declined = |&rank: &Rank| instance.roll(rank).declined.load(Acquire) == key.0;
         self.missing().find(has_declined).map_or(Ok(()), |rank| Err(no_seat(rank)))
     }
 
@@ -132,6 +134,9 @@ impl Membership {
     pub(crate) fn of_world(instance: Arc<Instance>) -> Self {
         let (members, ranks) = (Arc::from_iter(instance.everyone()), instance.ranks as usize);
         let key = instance.seats.lock().next_key(&members);
+        for &rank in members.iter().filter(|&&rank| instance.hosts.is_far(rank)) {
+            key.on_seat(0, Standing::Open).write_on(instance.roll(rank));
+        }
         Claim::new(instance, key, members).expect("a first seat is free").with_seats(vec![0; ranks])
     }
 

@@ -1,6 +1,8 @@
 //! Teams: some of the ranks, in an order, with collective calls of their own.
 
+mod letter;
 mod membership;
+mod route;
 mod seats;
 mod signature;
 mod turn;
@@ -9,10 +11,12 @@ mod yielding;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use letter::Letter;
 use membership::Claim;
 pub(crate) use membership::Membership;
+pub(crate) use route::Route;
 use seats::Key;
-pub(crate) use seats::Seats;
+pub(crate) use seats::{Entry, Seats};
 pub(crate) use signature::{Call, ElementType, Signature, disagreement};
 pub(crate) use turn::{Payload, Turn};
 use xlane_core::{Rank, Result};

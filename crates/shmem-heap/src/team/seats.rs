@@ -7,13 +7,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use serde::{Deserialize, Serialize};
 use xlane_core::{Error, ErrorKind, Rank, Result, limits};
 
-use crate::control::{Desk, TEAMS};
+use crate::control::{Fate, Roll, TEAMS};
 use crate::instance::Instance;
 
 /// Names one team among all that an instance ever has. Its low bits are clear, for a [`Standing`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Key(pub(super) u64);
 
 /// A member's standing in a team.
@@ -41,14 +42,20 @@ impl Key {
         Self((u64::from_le_bytes(bytes) | 1 << 63) & !Self::STANDING)
     }
 
-    pub(super) fn show(self, desk: &Desk, seat: usize, standing: Standing) {
-        desk.seats[seat].store(self.0 | standing as u64, Release);
+    /// What announces the team's posts in `step`.
+    #[inline]
+    pub(super) fn tag(self, step: u64) -> u64 {
+        self.0.wrapping_add(step)
+    }
+
+    pub(super) fn on_seat(self, seat: usize, standing: Standing) -> Entry {
+        Entry::Seat { seat, word: self.0 | standing as u64 }
     }
 
     /// The standing on `seat`, if that still has this key.
     #[inline]
-    pub(super) fn standing(self, desk: &Desk, seat: usize) -> Option<Standing> {
-        match desk.seats[seat].load(Acquire) ^ self.0 {
+    pub(super) fn standing(self, roll: &Roll, seat: usize) -> Option<Standing> {
+        match roll.seats[seat].load(Acquire) ^ self.0 {
             1 => Some(Standing::Open),
             2 => Some(Standing::Closed),
             3 => Some(Standing::Broken),
@@ -56,8 +63,32 @@ impl Key {
         }
     }
 
-    pub(super) fn find(self, desk: &Desk) -> Option<usize> {
-        (0..TEAMS).find(|&seat| self.standing(desk, seat).is_some())
+    pub(super) fn find(self, roll: &Roll) -> Option<usize> {
+        (0..TEAMS).find(|&seat| self.standing(roll, seat).is_some())
+    }
+}
+
+/// A change to a rank's [`Roll`].
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Entry {
+    Seat { seat: usize, word: u64 },
+    Declined(u64),
+}
+
+impl Entry {
+    /// Gives nothing if there is no such seat.
+    pub(crate) fn write_on(self, roll: &Roll) -> Option<()> {
+        match self {
+            Self::Seat { seat, word } => roll.seats.get(seat)?.store(word, Release),
+            Self::Declined(key) => roll.declined.store(key, Release),
+        }
+        Some(())
+    }
+
+    /// Writes it on this rank's roll, wherever `members` read that.
+    pub(super) fn show(self, instance: &Instance, members: &[Rank]) {
+        self.write_on(&instance.desk().roll);
+        instance.network.iter().for_each(|network| network.announce(members, self));
     }
 }
 
@@ -94,17 +125,19 @@ impl Seats {
         members: Arc<[Rank]>,
     ) -> Result<usize> {
         let reusable = self.taken.iter().position(|seat| seat.is_reusable(instance));
-        let (index, seat) =
-            (reusable.unwrap_or(self.taken.len()), Seat { key, members, in_use: true });
+        let (index, seat) = (
+            reusable.unwrap_or(self.taken.len()),
+            Seat { key, members: members.clone(), in_use: true },
+        );
         match self.taken.get_mut(index) {
             Some(old) => *old = seat,
             None if index < TEAMS => self.taken.push(seat),
             None => {
-                instance.desk().declined.store(key.0, Release);
+                Entry::Declined(key.0).show(instance, &members);
                 return Err(no_seat(instance.rank));
             }
         }
-        key.show(instance.desk(), index, Standing::Open);
+        key.on_seat(index, Standing::Open).show(instance, &members);
         Ok(index)
     }
 
@@ -117,9 +150,11 @@ impl Seat {
     /// A member that is still in the team may still be reading this seat's last post.
     fn is_reusable(&self, instance: &Instance) -> bool {
         let is_in = |&rank: &Rank| {
-            let desk = instance.control.desk(rank);
-            let standing = self.key.find(desk).and_then(|seat| self.key.standing(desk, seat));
-            standing == Some(Standing::Open) && instance.fate(rank).is_none()
+            let roll = instance.roll(rank);
+            let standing = self.key.find(roll).and_then(|seat| self.key.standing(roll, seat));
+            // One on another host may only be cut off, and have yet to relay a post.
+            let is_gone = |fate| fate == Fate::Left || !instance.hosts.is_far(rank);
+            standing == Some(Standing::Open) && !instance.fate(rank).is_some_and(is_gone)
         };
         !self.in_use && !self.members.iter().any(is_in)
     }

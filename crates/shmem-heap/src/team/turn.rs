@@ -4,7 +4,7 @@
 //! A member can be at most one step ahead of another, so two posts and two staging buffers, used in
 //! turn, are enough. A post's tag is new in every step of every team, so none is taken for another.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::fence;
 use std::time::Duration;
 
@@ -15,8 +15,10 @@ use xlane_device::host::{View, ViewMut};
 use super::membership::{Claim, Membership, Progress, ring};
 use super::seats::Standing;
 use super::signature::{Call, Signature, disagreement};
-use crate::control::{INLINE_BYTES, Post};
+use super::{Letter, Route};
+use crate::control::{Fate, INLINE_BYTES, Post, STAGE_BYTES};
 use crate::instance::Instance;
+use crate::network::Network;
 use crate::patience::Awaited;
 
 /// The most of an error's message that is shared with the other members.
@@ -31,6 +33,8 @@ pub(crate) struct Turn<'a> {
     instance: &'a Instance,
     progress: MutexGuard<'a, Progress>,
     timeout: Duration,
+    /// How much the next step carries in its staging buffer.
+    staged: u64,
     /// Where the call gives way, if a stream is running it.
     pub(super) yield_point: Option<&'a dyn YieldPoint>,
 }
@@ -42,7 +46,14 @@ impl<'a> Turn<'a> {
         progress: MutexGuard<'a, Progress>,
         timeout: Duration,
     ) -> Self {
-        Self { team, instance: &team.claim.instance, progress, timeout, yield_point: None }
+        Self {
+            team,
+            instance: &team.claim.instance,
+            progress,
+            timeout,
+            staged: 0,
+            yield_point: None,
+        }
     }
 
     #[inline]
@@ -65,10 +76,34 @@ impl<'a> Turn<'a> {
         self.progress.steps
     }
 
-    /// Where to put what the next step is to carry, if it is too long for the post itself.
+    pub(crate) fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    /// How the members reach each other, if they are on several hosts.
     #[inline]
-    pub(crate) fn next_stage(&self) -> ViewMut<'a> {
-        self.stage_at(self.me(), self.progress.steps + 1)
+    pub(crate) fn far(&self) -> Option<(&'a Network, &'a Route)> {
+        let route = self.team.route.as_ref()?;
+        Some((self.instance.network.as_deref()?, route))
+    }
+
+    /// Where to put `len` bytes that the next step is to carry, beside the post itself.
+    #[inline]
+    pub(crate) fn next_stage(&mut self, len: u64) -> ViewMut<'a> {
+        self.staged = len;
+        self.stage_at(self.me(), self.progress.steps + 1).slice(0, len)
+    }
+
+    /// A [`step`](Self::step) that shows the members `bytes`, which fit in a staging buffer.
+    pub(crate) fn step_with_bytes(&mut self, signature: Signature, bytes: &[u8]) -> Result<()> {
+        let len = bytes.len() as u64;
+        self.next_stage(len).copy_from(bytes.into());
+        self.step_with(signature, 0, [len, 0, 0, 0])
+    }
+
+    /// What `member` showed in such a step.
+    pub(crate) fn bytes(&self, member: usize) -> View<'a> {
+        self.stage(member).slice(0, self.word(member).min(STAGE_BYTES))
     }
 
     /// What `member` put in its payload for the last step.
@@ -125,7 +160,7 @@ impl<'a> Turn<'a> {
         let message = String::from_iter(error.to_string().chars().take(ERROR_CHARS));
         let encoded = postcard::to_stdvec(&Error::new(error.kind(), message));
         let encoded = encoded.expect("an error always encodes into a vector");
-        self.next_stage().slice(0, encoded.len() as u64).copy_from(encoded[..].into());
+        self.next_stage(encoded.len() as u64).copy_from(encoded[..].into());
         match self.meet(Signature::of(Call::Failed), encoded.len() as u16, Payload::default()) {
             Ok(()) => self.discord(),
             Err(_) => error,
@@ -151,6 +186,14 @@ impl<'a> Turn<'a> {
         error
     }
 
+    /// [Gives up](Self::give_up) between steps, over an `error` that a member's going may have caused.
+    #[cold]
+    pub(crate) fn fall_out(&mut self, error: Error) -> Error {
+        let has_failed = self.progress.broken.is_some();
+        let out = (0..self.size()).find(|&member| !has_failed && self.is_out(member));
+        self.give_up(out.map_or(error, |member| self.withdrawal(member)))
+    }
+
     #[inline]
     fn meet(
         &mut self,
@@ -159,15 +202,27 @@ impl<'a> Turn<'a> {
         payload: Payload,
     ) -> Result<()> {
         self.progress.steps += 1;
-        let post = self.post(self.me(), self.progress.steps);
         header[0] |= u64::from(note) << Signature::BITS;
-        post.payload.iter().zip(payload).for_each(|(word, value)| word.store(value, Relaxed));
-        post.header.iter().zip(header).for_each(|(word, value)| word.store(value, Relaxed));
-        post.tag.store(self.tag(), Release);
+        let (Claim { key, seat, .. }, step) = (&self.team.claim, self.progress.steps);
+        let letter = Letter { key: *key, seat: *seat, step, header, payload };
+        letter.post_on(self.instance.desk());
 
-        let (bell, arrivals) =
-            (&self.instance.desk().team_bell.0, Arrivals { turn: self, seen: 0 });
-        match self.instance.patience.wait(bell, self.timeout, arrivals) {
+        let (bell, staged) = (&self.instance.desk().team_bell.0, std::mem::take(&mut self.staged));
+        let (patience, arrivals) = (&self.instance.patience, Arrivals { turn: self, seen: 0 });
+        let met = match self.far() {
+            None => patience.wait(bell, self.timeout, arrivals),
+            Some((network, route)) => {
+                // Ahead of sending, which is when the others' posts are likeliest to come.
+                let mut attention = network.attention();
+                let staged = self.stage(self.me()).slice(0, staged);
+                let seat = |relay: usize| (self.rank_of(relay), self.team.seats[relay]);
+                let send =
+                    |&relay: &usize| attention.send_post(seat(relay), letter, staged, self.timeout);
+                let sent = route.relays.iter().try_for_each(send);
+                sent.and_then(|()| patience.attend(attention, bell, self.timeout, arrivals))
+            }
+        };
+        match met {
             // Sleepers wait for the last to arrive, which gets here at once.
             Ok(()) => {
                 ring(self.instance, &self.team.claim.members);
@@ -189,11 +244,6 @@ impl<'a> Turn<'a> {
     }
 
     #[inline]
-    fn tag(&self) -> u64 {
-        self.team.claim.key.0.wrapping_add(self.progress.steps)
-    }
-
-    #[inline]
     fn post(&self, member: usize, step: u64) -> &'a Post {
         &self.instance.control.desk(self.rank_of(member)).posts[self.team.seats[member]]
             [step as usize % 2]
@@ -210,7 +260,8 @@ impl<'a> Turn<'a> {
 
     #[inline]
     fn has_arrived(&self, member: usize) -> bool {
-        self.post(member, self.progress.steps).tag.load(Acquire) == self.tag()
+        self.post(member, self.progress.steps).tag.load(Acquire)
+            == self.team.claim.key.tag(self.progress.steps)
     }
 
     #[inline]
@@ -223,7 +274,24 @@ impl<'a> Turn<'a> {
     #[inline]
     fn standing(&self, member: usize) -> Option<Standing> {
         let Claim { key, .. } = self.team.claim;
-        key.standing(self.instance.control.desk(self.rank_of(member)), self.team.seats[member])
+        key.standing(self.instance.roll(self.rank_of(member)), self.team.seats[member])
+    }
+
+    fn is_out(&self, member: usize) -> bool {
+        self.instance.fate(self.rank_of(member)).is_some()
+            || self.standing(member) != Some(Standing::Open)
+    }
+
+    /// Whose going means that the post of `member` will not come, unless it is here already.
+    fn who_failed(&self, member: usize) -> Option<usize> {
+        let relay = self.team.route.as_ref().and_then(|route| route.relay_of(member));
+        let has_failed = || {
+            self.instance.fate(self.rank_of(member)) == Some(Fate::Died)
+                || self.standing(member) == Some(Standing::Broken)
+        };
+        // One that has left in good order may have sent a post that its relay has yet to read.
+        let awaited = relay.filter(|&relay| relay != self.me() && !has_failed()).unwrap_or(member);
+        self.is_out(awaited).then(|| if self.is_out(member) { member } else { awaited })
     }
 
     /// Why the last step's posts differ. Every member sees the same posts, and so stays in step.
@@ -279,13 +347,9 @@ impl Awaited for Arrivals<'_, '_> {
     fn check(&mut self) -> Result<()> {
         let turn = self.turn;
         turn.yield_point.map_or(Ok(()), YieldPoint::rest)?;
-        let is_out = |member| {
-            turn.instance.fate(turn.rank_of(member)).is_some()
-                || turn.standing(member) != Some(Standing::Open)
-        };
         // It may have posted just before it went.
-        let lost = self.missing().find(|&member| is_out(member) && !turn.has_arrived(member));
-        lost.map_or(Ok(()), |member| Err(turn.withdrawal(member)))
+        let lost = |member| turn.who_failed(member).filter(|_| !turn.has_arrived(member));
+        self.missing().find_map(lost).map_or(Ok(()), |member| Err(turn.withdrawal(member)))
     }
 
     fn describe(&mut self) -> String {

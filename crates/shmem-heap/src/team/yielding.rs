@@ -62,12 +62,9 @@ impl<'a> Yielding<'a> {
         let mut turn = self.begin()?;
         let call = call.and_then(|call| DESCRIPTION_BYTES.check(call.len() as u64).map(|()| call));
         let call = call.map_err(|error| turn.fail(error))?;
-        let len = call.len() as u64;
-        turn.next_stage().slice(0, len).copy_from(call.as_bytes().into());
-        turn.step_with(Signature::of(Call::Described), 0, [len, 0, 0, 0])?;
+        turn.step_with_bytes(Signature::of(Call::Described), call.as_bytes())?;
 
-        let description =
-            |member| turn.stage(member).slice(0, turn.word(member).min(STAGE_BYTES)).to_vec();
+        let description = |member| turn.bytes(member).to_vec();
         if (0..turn.size()).all(|member| description(member) == call.as_bytes()) {
             return Ok(());
         }

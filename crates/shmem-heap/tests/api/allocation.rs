@@ -1,6 +1,6 @@
 use shmem_heap::{ErrorKind, Rank};
 
-use crate::support::{assert_error, next, on_ranks, previous, with_builders};
+use crate::support::{assert_error, next, on_hosts, on_ranks, previous, with_builders};
 
 #[test]
 fn calloc_zeroes_what_was_used_before() {
@@ -15,7 +15,7 @@ fn calloc_zeroes_what_was_used_before() {
 
 #[test]
 fn alignment_holds_on_every_rank_and_through_realloc() {
-    on_ranks(2, |heap, _| {
+    on_hosts(1, 2, |heap, _| {
         let _first = heap.host().malloc::<u8>(1).unwrap();
         let mut array = heap.host().align::<u8>(8 << 20, 3).unwrap();
         let _wall = heap.host().align::<u8>(64, 9 << 20).unwrap();

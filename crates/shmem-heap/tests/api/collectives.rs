@@ -4,7 +4,7 @@ use std::{hint, thread};
 use shmem_heap::{Collective, DType, Heap, Op, Rank, Symmetric, Target, ViewMut};
 
 use crate::reference::{FLOATS, INTEGERS, expected, is_same, random};
-use crate::support::on_ranks;
+use crate::support::{on_ranks, turns};
 
 const GUARD: u8 = 0xa5;
 const ARITHMETIC: [Op; 5] = [Op::Sum, Op::Product, Op::Min, Op::Max, Op::Average];
@@ -115,6 +115,10 @@ fn every_collective_dtype_and_operator_matches_the_reference() {
             let (mut rig, root) = (Rig::new(heap, 1 << 20), Rank(ranks / 2));
             let mut rng = fastrand::Rng::with_seed(rank.into());
             for dtype in [&INTEGERS[..], &FLOATS, &[DType::F8E4M3, DType::F8E5M2]].concat() {
+                // Between hosts, only the size of an element makes a difference.
+                if turns(heap, 1) == 0 && ![DType::U8, DType::BF16, DType::F64].contains(&dtype) {
+                    continue;
+                }
                 let ops = match dtype {
                     _ if INTEGERS.contains(&dtype) => {
                         [&ARITHMETIC[..], &[Op::And, Op::Or, Op::Xor]].concat()
@@ -173,7 +177,7 @@ fn results_that_outgrow_the_cache_are_right() {
 }
 
 #[test]
-fn floats_come_out_with_the_same_bits_on_every_rank_and_run() {
+fn floats_come_out_with_the_same_bits_on_every_rank_and_run_whatever_the_hosts() {
     let run = || {
         on_ranks(4, |heap, rank| {
             let mut sum = vec![0; 80_000];
@@ -182,7 +186,7 @@ fn floats_come_out_with_the_same_bits_on_every_rank_and_run() {
             sum
         })
     };
-    let sums = [run(), run()].concat();
+    let sums = [run(), run()].concat().concat();
     assert!(sums.iter().all(|sum| *sum == sums[0]));
 }
 
@@ -213,7 +217,7 @@ fn a_hundred_thousand_calls_show_no_stale_byte() {
         let (mut shared, mut own) =
             (fastrand::Rng::with_seed(7), fastrand::Rng::with_seed(rank.into()));
         let (mut src, mut dst) = ([0; 300], [0; 900]);
-        for call in 0..100_000u32 {
+        for call in 0..turns(heap, 100_000) {
             let (count, is_gather) = ([2, 40, 300][shared.usize(..3)], shared.bool());
             src[..count].fill(call * 4 + rank);
             let src = match own.bool() {

@@ -2,12 +2,12 @@ use std::thread;
 
 use shmem_heap::{Compare, ErrorKind, Heap, Rank, Symmetric};
 
-use crate::support::{SHORT, assert_error, on_ranks, with_builders};
+use crate::support::{SHORT, assert_error, on_ranks, turns, with_builders};
 
 /// Waits until `rank` has joined the queue, which it shows in its own copy of the word.
 fn until_queued(heap: &Heap, lock: &Symmetric<u64>, rank: u32) {
     let copy = heap.atomic(lock, Rank(rank)).unwrap();
-    heap.waiting().on(&[]).until_some(|| (copy.load() != 0).then_some(())).unwrap();
+    heap.waiting().on(&[]).until_some(|| (copy.load() != Ok(0)).then_some(())).unwrap();
 }
 
 #[test]
@@ -15,7 +15,7 @@ fn a_lock_excludes_ranks_and_their_threads() {
     on_ranks(3, |heap, _| {
         let (lock, count) = (heap.host().calloc(1).unwrap(), heap.host().calloc::<u32>(1).unwrap());
         let add = || {
-            for _ in 0..500 {
+            for _ in 0..turns(heap, 500) {
                 heap.lock(&lock).unwrap();
                 let seen = heap.to_vec(&count, Rank(2)).unwrap()[0];
                 thread::yield_now();
@@ -25,7 +25,7 @@ fn a_lock_excludes_ranks_and_their_threads() {
         };
         thread::scope(|scope| drop([scope.spawn(add), scope.spawn(add)]));
         heap.barrier().unwrap();
-        assert_eq!(heap.to_vec(&count, Rank(2)).unwrap(), [3000]);
+        assert_eq!(heap.to_vec(&count, Rank(2)).unwrap(), [turns(heap, 3000)]);
     });
 }
 
@@ -45,11 +45,11 @@ fn ranks_get_a_lock_in_the_order_that_they_asked() {
             heap.unlock(&lock).unwrap();
         }
         heap.lock(&lock).unwrap();
-        let place = heap.atomic(&served, Rank(0)).unwrap().fetch_add(1);
+        let place = heap.atomic(&served, Rank(0)).unwrap().fetch_add(1).unwrap();
         heap.unlock(&lock).unwrap();
         place
     });
-    assert_eq!(places, [3, 2, 1, 0]);
+    assert_eq!(places, [[3, 2, 1, 0]; 2]);
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn one_survivor_recovers_a_lock_whose_holder_left() {
         let (lock, told) = (heap.host().calloc(1).unwrap(), heap.host().calloc::<u32>(1).unwrap());
         if rank == 0 {
             heap.lock(&lock).unwrap();
-            (1..3).for_each(|rank| heap.atomic(&told, Rank(rank)).unwrap().store(1));
+            (1..3).for_each(|rank| heap.atomic(&told, Rank(rank)).unwrap().store(1).unwrap());
             return false;
         }
         heap.wait_until(&told, Compare::Eq(1)).unwrap();

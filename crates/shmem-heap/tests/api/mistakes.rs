@@ -7,7 +7,7 @@ use crate::support::{assert_error, on_ranks};
 
 #[test]
 fn one_sided_operations_check_before_they_write() {
-    let foreign = on_ranks(1, |heap, _| heap.host().calloc::<u64>(4).unwrap()).remove(0);
+    let foreign = on_ranks(1, |heap, _| heap.host().calloc::<u64>(4).unwrap()).remove(0).remove(0);
     on_ranks(2, |heap, _| {
         let (array, peer) = (heap.host().calloc::<u64>(4).unwrap(), Rank(1));
         assert_error(array.slice(2..5), OutOfBounds, "elements 2..5 are not among the 4");

@@ -6,7 +6,7 @@ use shmem_heap::{Compare, ErrorKind, Rank, Signal, Strides};
 use xlane_core::{Command, Device, Priority};
 use xlane_device::host::Host;
 
-use crate::support::{SHORT, assert_error, next, on_ranks, previous};
+use crate::support::{SHORT, assert_error, next, on_hosts, on_ranks, previous, turns};
 
 #[test]
 fn puts_and_gets_move_exactly_their_bytes() {
@@ -47,7 +47,7 @@ fn strided_copies_leave_the_gaps_alone() {
 fn a_signal_is_never_seen_before_its_data() {
     on_ranks(2, |heap, rank| {
         let (data, word) = (heap.host().calloc(600).unwrap(), heap.host().calloc(1).unwrap());
-        for turn in 1..=4000u64 {
+        for turn in 1..=u64::from(turns(heap, 4000)) {
             if turn % 2 == u64::from(rank) {
                 heap.put_signal(&data, &[turn; 600], &word, Signal::Set(turn), next(heap)).unwrap();
             } else {
@@ -60,27 +60,31 @@ fn a_signal_is_never_seen_before_its_data() {
 
 #[test]
 fn atomics_lose_no_update() {
-    let drawn = on_ranks(4, |heap, rank| {
-        let words = heap.host().calloc::<u32>(3).unwrap();
+    let runs = on_ranks(4, |heap, rank| {
+        let (words, turns) = (heap.host().calloc::<u32>(3).unwrap(), turns(heap, 1000));
         let [counter, swapped, bits] =
             [0, 1, 2].map(|at| heap.atomic(words.at(at).unwrap(), Rank(1)).unwrap());
-        let drawn = Vec::from_iter((0..5000).map(|_| counter.fetch_add(1)));
-        for _ in 0..1000 {
+        let mut drawn = Vec::new();
+        // The near ranks go on for as long as the far ones, which are much slower.
+        for _ in 0..turns {
+            drawn.extend((0..5).map(|_| counter.fetch_add(1).unwrap()));
             while {
-                let seen = swapped.load();
-                swapped.compare_swap(seen, seen + 1) != seen
+                let seen = swapped.load().unwrap();
+                swapped.compare_swap(seen, seen + 1) != Ok(seen)
             } {}
+            heap.barrier().unwrap();
         }
-        bits.fetch_or(0b111 << (rank * 4));
-        bits.fetch_and(!(1 << (rank * 4)));
-        bits.fetch_xor(0b1010 << (rank * 4));
+        bits.fetch_or(0b111 << (rank * 4)).unwrap();
+        bits.fetch_and(!(1 << (rank * 4))).unwrap();
+        bits.fetch_xor(0b1010 << (rank * 4)).unwrap();
         heap.barrier().unwrap();
-        assert_eq!(heap.to_vec(&words, Rank(1)).unwrap(), [20_000, 4000, 0xcccc]);
+        assert_eq!(heap.to_vec(&words, Rank(1)).unwrap(), [20 * turns, 4 * turns, 0xcccc]);
         drawn
     });
-    let mut drawn = drawn.concat();
-    drawn.sort_unstable();
-    assert!(drawn.into_iter().eq(0..20_000));
+    for mut drawn in runs.into_iter().map(|ranks| ranks.concat()) {
+        drawn.sort_unstable();
+        assert!(drawn.iter().copied().eq(0..drawn.len() as u32));
+    }
 }
 
 #[test]
@@ -88,7 +92,7 @@ fn comparisons_are_signed_where_the_element_is() {
     on_ranks(1, |heap, _| {
         use Compare::*;
         let word = heap.host().calloc::<i8>(1).unwrap();
-        assert_eq!(heap.atomic(&word, Rank(0)).unwrap().swap(-1), 0);
+        assert_eq!(heap.atomic(&word, Rank(0)).unwrap().swap(-1), Ok(0));
         let results =
             |n| [Eq(n), Ne(n), Gt(n), Ge(n), Lt(n), Le(n)].map(|it| heap.test(&word, it).unwrap());
         assert_eq!(results(-1), [true, false, false, true, false, true]);
@@ -98,7 +102,7 @@ fn comparisons_are_signed_where_the_element_is() {
 
 #[test]
 fn a_sleeper_notices_a_plain_store() {
-    on_ranks(2, |heap, rank| {
+    on_hosts(1, 2, |heap, rank| {
         let word = heap.host().calloc::<u8>(1).unwrap();
         if rank == 0 {
             thread::sleep(SHORT);
@@ -156,10 +160,18 @@ fn freeing_waits_for_a_stream_that_still_writes() {
 #[test]
 fn non_blocking_copies_have_arrived_after_quiet() {
     on_ranks(2, |heap, rank| {
-        let [src, dst, back] = [(); 3].map(|()| heap.host().calloc::<u32>(9).unwrap());
-        heap.put(&src, &[rank + 1; 9], heap.rank()).unwrap();
-        heap.put_nbi(&dst, &src, next(heap)).and_then(|()| heap.quiet()).unwrap();
-        heap.get_nbi(&back, &dst, next(heap)).and_then(|()| heap.quiet()).unwrap();
-        assert_eq!(heap.to_vec(&back, heap.rank()).unwrap(), [rank + 1; 9]);
+        for len in [1, 9, 100_000] {
+            let [src, dst, back] = [(); 3].map(|()| heap.host().calloc::<u32>(len).unwrap());
+            heap.put(&src, &vec![rank + 1; len], heap.rank()).unwrap();
+            heap.put_nbi(&dst, &src, next(heap)).and_then(|()| heap.quiet()).unwrap();
+            heap.get_nbi(&back, &dst, next(heap)).and_then(|()| heap.quiet()).unwrap();
+            assert!(heap.to_vec(&back, heap.rank()).unwrap() == vec![rank + 1; len]);
+
+            let mut ordinary = vec![7; len];
+            heap.put_nbi(&dst, &ordinary, next(heap)).unwrap();
+            ordinary.fill(8);
+            heap.barrier().unwrap();
+            assert!(heap.to_vec(&dst, heap.rank()).unwrap() == vec![7; len]);
+        }
     });
 }

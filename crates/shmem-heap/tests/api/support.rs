@@ -23,14 +23,30 @@ pub(crate) fn with_builders<T: Send>(
     })
 }
 
-/// Runs `work` on every rank of a heap, which must still be in step afterwards.
-pub(crate) fn on_ranks<T: Send>(ranks: u32, work: impl Fn(&Heap, u32) -> T + Sync) -> Vec<T> {
+/// Runs `work` on every rank of a heap, which must still be in step afterwards. The ranks are dealt
+/// out to `hosts` in turn.
+pub(crate) fn on_hosts<T: Send>(
+    hosts: u32,
+    ranks: u32,
+    work: impl Fn(&Heap, u32) -> T + Sync,
+) -> Vec<T> {
     with_builders(ranks, |rank, builder| {
-        let heap = builder.start().unwrap();
+        let heap = builder.host((rank % hosts).to_string()).start().unwrap();
         let outcome = work(&heap, rank);
         heap.finalize().unwrap();
         outcome
     })
+}
+
+/// Runs `work` with the ranks on one host, and again on several. Gives each run's results.
+pub(crate) fn on_ranks<T: Send>(ranks: u32, work: impl Fn(&Heap, u32) -> T + Sync) -> Vec<Vec<T>> {
+    let several = (ranks > 1).then_some(if ranks > 4 { 3 } else { 2 });
+    [1].into_iter().chain(several).map(|hosts| on_hosts(hosts, ranks, &work)).collect()
+}
+
+/// `count`, or a tenth of it where each turn of a loop crosses the network.
+pub(crate) fn turns(heap: &Heap, count: u32) -> u32 {
+    if heap.neighbours().len() == heap.ranks() as usize { count } else { count / 10 }
 }
 
 pub(crate) fn next(heap: &Heap) -> Rank {

@@ -112,14 +112,14 @@ fn a_timeout_names_the_late_and_ends_only_that_team() {
 fn a_source_that_was_reused_after_a_timeout_is_never_delivered() {
     on_ranks(2, |heap, rank| {
         let team = heap.world().split_strided(Rank(0), 1, 2).unwrap().unwrap();
-        let (src, mut dst) = (heap.host().calloc::<u8>(4096).unwrap(), vec![0; 8192]);
+        let (src, mut dst) = (heap.host().calloc::<u8>(1 << 17).unwrap(), vec![0; 1 << 18]);
         if rank == 0 {
             assert_error(
                 team.with_timeout(SHORT).all_gather(&src, &mut dst),
                 ErrorKind::Timeout,
                 "rank 1",
             );
-            heap.put(&src, &[0xee; 4096], Rank(0)).unwrap();
+            heap.put(&src, &vec![0xee; 1 << 17], Rank(0)).unwrap();
         }
         heap.barrier().unwrap();
         if rank == 1 {

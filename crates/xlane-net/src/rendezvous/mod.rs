@@ -21,6 +21,7 @@ mod launchers;
 mod own_ip;
 mod wire;
 
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::thread;
 use std::time::Duration;
@@ -34,7 +35,7 @@ use wire::{FORMAT, Hello, Reply, Request, VERSION};
 use xlane_core::limits::Limit;
 use xlane_core::{Deadline, Error, ErrorKind, Rank, Result};
 
-use crate::{Connection, Listener, Secret, descriptors};
+use crate::{Address, Connection, Listener, Secret, descriptors};
 
 /// Two of these fit in a frame.
 const PART_BYTES: Limit = Limit::new(480 << 10, "bytes from one rank in a rendezvous");
@@ -66,7 +67,8 @@ impl Rendezvous {
         let local = format!("xlane-job-{}-{meeting:032x}", rustix::process::geteuid().as_raw());
         let address = job.id.address.as_ref();
         let (_hub, connection) = if rank == Rank(0) {
-            let listen = || address.map_or_else(|| Listener::local(&local), Listener::tcp);
+            let listen =
+                || address.map_or_else(|| Listener::local(&local), |it| listen_at(it, deadline));
             let listener = retry(deadline, ErrorKind::AlreadyExists, listen)?;
             let (hub, mut connection) = Hub::start(listener, secret.clone(), meeting, ranks)?;
             hear(&mut connection, deadline)?;
@@ -94,6 +96,12 @@ impl Rendezvous {
     /// Whether the ranks met on a local socket, and so can pass descriptors.
     pub fn is_local(&self) -> bool {
         self.is_local
+    }
+
+    /// The IP addresses from which and at which this rank reached rank 0, if it did so over TCP.
+    pub fn route(&self) -> Option<(IpAddr, IpAddr)> {
+        let own = SocketAddr::try_from(rustix::net::getsockname(&self.connection).ok()?).ok()?;
+        Some((own.ip(), self.connection.peer_addr()?.ip()))
     }
 
     /// Waits for every rank to call this.
@@ -176,6 +184,15 @@ impl Rendezvous {
         self.ended.clone().map_or(Ok(()), Err)?;
         talk(&mut self.connection).inspect_err(|error| self.ended = Some(error.clone()))
     }
+}
+
+/// Debian and others have a host's own name resolve to loopback, where no other host reaches it.
+fn listen_at(address: &Address, deadline: Deadline) -> Result<Listener> {
+    let is_own_name = address.host() != "localhost" && address.host().parse::<IpAddr>().is_err();
+    if is_own_name && address.resolve(deadline)?.iter().all(|it| it.ip().is_loopback()) {
+        return Listener::tcp(&SocketAddr::from((Ipv4Addr::UNSPECIFIED, address.port())).into());
+    }
+    Listener::tcp(address)
 }
 
 /// Dials until rank 0 listens for this meeting, and waits there until every rank has come.

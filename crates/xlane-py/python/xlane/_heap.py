@@ -17,9 +17,12 @@ from ._team import Team
 Comparison = Literal["==", "!=", ">", ">=", "<", "<="]
 
 
-def unique_id() -> str:
-    """Names a new job on this host. Make it once, and hand it to every rank's `Heap`."""
-    return _native.unique_id()
+def unique_id(address: str | None = None) -> str:
+    """Names a new job. Make it once, and hand it to every rank's `Heap`.
+
+    Ranks on several hosts need the `address`, a `HOST:PORT`, at which rank 0 will listen.
+    """
+    return _native.unique_id(None if address is None else instance("address", address, str))
 
 
 def _ranks(ranks: Iterable[int]) -> list[int]:
@@ -181,6 +184,10 @@ class Heap(Closing):
     def barrier(self) -> None:
         """Waits until every rank has called this. What each wrote before it, all then see."""
         self._native.barrier()
+
+    def neighbours(self) -> list[int]:
+        """The ranks on this one's host, itself among them. Only their memory can be viewed."""
+        return self._native.neighbours()
 
     def survivors(self) -> list[int]:
         """The ranks that have neither died nor left, as of now."""

@@ -43,7 +43,7 @@ impl Open {
         let is_brief = [far, near].iter().all(|it| it.device() == DeviceId::HOST)
             && src.count().saturating_mul(src.item_size()) <= BRIEF_BYTES;
 
-        let mut copy_all = || {
+        let copy_all = || {
             let there = far_place.slice()?;
             let here = near_place.as_ref().map(Place::slice).transpose()?;
             runs.try_for_each(|CopyRange { src: from, dst: to, len }| {
@@ -65,7 +65,7 @@ impl Open {
                 }?)
             })
         };
-        if is_brief { copy_all() } else { py.detach(copy_all) }
+        if is_brief { self.reaching(py, rank, copy_all) } else { py.detach(copy_all) }
     }
 }
 

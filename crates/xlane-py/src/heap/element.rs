@@ -48,36 +48,42 @@ impl Element {
             return Err(Failure::invalid(message));
         }
         let this = Self { heap, place, dtype, rank: rank_of("rank", rank)? };
-        this.load().map(|_| this)
+        let check = || typed!(this, |word| Ok(open.heap.atomic(word, this.rank).map(drop)?));
+        check().map(|()| this)
     }
 
-    fn load(&self) -> Result<i128> {
-        let open = self.heap.get().open()?;
-        typed!(self, |word| Ok(open.heap.atomic(word, self.rank)?.load().into()))
-    }
-
-    /// Gives the value before.
-    fn update(&self, how: &str, value: i128) -> Result<i128> {
+    fn load(&self, py: Python<'_>) -> Result<i128> {
         let open = self.heap.get().open()?;
         typed!(self, |word| {
             let atomic = open.heap.atomic(word, self.rank)?;
-            let before = match how {
-                "swap" => atomic.swap(self.fit(value)?),
-                // Sums wrap, so a negative amount subtracts from an unsigned integer too.
-                "add" => atomic.fetch_add(value as _),
-                "and" => atomic.fetch_and(value as _),
-                "or" => atomic.fetch_or(value as _),
-                _ => atomic.fetch_xor(value as _),
-            };
-            Ok(before.into())
+            Ok(open.reaching(py, self.rank, || atomic.load())?.into())
         })
     }
 
-    fn compare_swap(&self, expected: i128, value: i128) -> Result<i128> {
+    /// Gives the value before.
+    fn update(&self, py: Python<'_>, how: &str, value: i128) -> Result<i128> {
         let open = self.heap.get().open()?;
         typed!(self, |word| {
             let atomic = open.heap.atomic(word, self.rank)?;
-            Ok(atomic.compare_swap(self.fit(expected)?, self.fit(value)?).into())
+            // Sums wrap, so a negative amount subtracts from an unsigned integer too.
+            let value = if how == "swap" { self.fit(value)? } else { value as _ };
+            let update = || match how {
+                "swap" => atomic.swap(value),
+                "add" => atomic.fetch_add(value),
+                "and" => atomic.fetch_and(value),
+                "or" => atomic.fetch_or(value),
+                _ => atomic.fetch_xor(value),
+            };
+            Ok(open.reaching(py, self.rank, update)?.into())
+        })
+    }
+
+    fn compare_swap(&self, py: Python<'_>, expected: i128, value: i128) -> Result<i128> {
+        let open = self.heap.get().open()?;
+        typed!(self, |word| {
+            let atomic = open.heap.atomic(word, self.rank)?;
+            let (expected, value) = (self.fit(expected)?, self.fit(value)?);
+            Ok(open.reaching(py, self.rank, || atomic.compare_swap(expected, value))?.into())
         })
     }
 
@@ -93,7 +99,7 @@ impl Element {
             typed!(self, |word| self.condition(word, "==", value).map(drop))?;
         }
         self.heap.get().open()?.copy(Direction::Put, dst, src, self.rank)?;
-        self.update(if add { "add" } else { "swap" }, value).map(drop)
+        self.update(dst.py(), if add { "add" } else { "swap" }, value).map(drop)
     }
 
     fn test(&self, comparison: &str, value: i128) -> Result<bool> {
@@ -125,8 +131,9 @@ impl Element {
         wait(py, || waiting.lock(word))
     }
 
-    fn try_lock(&self) -> Result<bool> {
-        Ok(self.heap.get().open()?.heap.try_lock(self.lock_word()?)?)
+    fn try_lock(&self, py: Python<'_>) -> Result<bool> {
+        let (open, word) = (self.heap.get().open()?, self.lock_word()?);
+        Ok(py.detach(|| open.heap.try_lock(word))?)
     }
 
     fn unlock(&self, py: Python<'_>) -> Result<()> {
@@ -134,8 +141,9 @@ impl Element {
         Ok(py.detach(|| open.heap.unlock(word))?)
     }
 
-    fn recover_lock(&self) -> Result<bool> {
-        Ok(self.heap.get().open()?.heap.recover_lock(self.lock_word()?)?)
+    fn recover_lock(&self, py: Python<'_>) -> Result<bool> {
+        let (open, word) = (self.heap.get().open()?, self.lock_word()?);
+        Ok(py.detach(|| open.heap.recover_lock(word))?)
     }
 }
 

@@ -31,8 +31,9 @@ use crate::words::seconds;
 const CALLS_END_WITHIN: Duration = Duration::from_secs(10);
 
 #[pyfunction]
-pub(crate) fn unique_id() -> Result<String> {
-    Ok(UniqueId::generate()?.to_string())
+pub(crate) fn unique_id(address: Option<&str>) -> Result<String> {
+    let id = address.map_or_else(UniqueId::generate, |at| UniqueId::generate_at(at.parse()?));
+    Ok(id?.to_string())
 }
 
 /// Each call holds this, so closing never takes the heap from under one.
@@ -102,6 +103,10 @@ impl Heap {
 
     fn survivors(&self) -> Result<Vec<u32>> {
         Ok(self.open()?.heap.survivors().into_iter().map(|rank| rank.0).collect())
+    }
+
+    fn neighbours(&self) -> Result<Vec<u32>> {
+        Ok(self.open()?.heap.neighbours().iter().map(|rank| rank.0).collect())
     }
 
     fn allocate(
@@ -203,6 +208,12 @@ impl Heap {
 }
 
 impl Open {
+    /// Runs a brief operation on `rank`, with the interpreter lock unless it crosses the network.
+    fn reaching<T: Send>(&self, py: Python<'_>, rank: Rank, work: impl FnOnce() -> T + Send) -> T {
+        let is_near = self.heap.neighbours().binary_search(&rank).is_ok();
+        if is_near { work() } else { py.detach(work) }
+    }
+
     fn whole(&self, array: &Bound<'_, PyAny>) -> Result<blocks::Place> {
         self.blocks.find_whole(&Operand::readable("array", array)?.contiguous()?)
     }

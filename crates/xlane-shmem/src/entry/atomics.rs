@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use shmem_heap::{Atomic, Word};
+use shmem_heap::{Atomic, Result, Word};
 
 use crate::call::Call;
 use crate::shortcuts;
@@ -25,30 +25,42 @@ enum Operation {
 impl Operation {
     /// Gives the value before, except for a store.
     #[inline(always)]
-    fn apply<T: Word + Into<u64>>(self, word: Atomic<'_, T>, value: T) -> u64 {
-        match self {
-            Self::Load => word.load().into(),
-            Self::Store => {
-                word.store(value);
-                0
-            }
-            Self::Swap => word.swap(value).into(),
-            Self::Add => word.fetch_add(value).into(),
-            Self::And => word.fetch_and(value).into(),
-            Self::Or => word.fetch_or(value).into(),
-            Self::Xor => word.fetch_xor(value).into(),
-        }
+    fn apply<T: Word + Into<u64>>(self, word: Atomic<'_, T>, value: T) -> Result<u64> {
+        let before = match self {
+            Self::Load => word.load(),
+            Self::Store => word.store(value).map(|()| value),
+            Self::Swap => word.swap(value),
+            Self::Add => word.fetch_add(value),
+            Self::And => word.fetch_and(value),
+            Self::Or => word.fetch_or(value),
+            Self::Xor => word.fetch_xor(value),
+        };
+        before.map(Into::into)
     }
 }
 
+/// Does `work` on a word. The quick way is kept apart, so that it knows the word to be near.
 #[inline(always)]
-fn word<'a, T: Word>(call: &Call, context: Context, at: *const T, target: c_int) -> Atomic<'a, T> {
-    shortcuts::word(context, at.addr(), target).unwrap_or_else(|| find(call, context, at, target))
+fn on_word<T: Word>(
+    (call, context): (&Call, Context),
+    at: *const T,
+    target: c_int,
+    work: impl Fn(Atomic<'_, T>) -> Result<u64>,
+) -> u64 {
+    match shortcuts::word(context, at.addr(), target) {
+        Some(word) => work(word).unwrap_or_else(|error| call.fail(error)),
+        None => on_any_word((call, context), at, target, work),
+    }
 }
 
 #[inline(never)]
-fn find<'a, T: Word>(call: &Call, context: Context, at: *const T, target: c_int) -> Atomic<'a, T> {
-    call.run(|pe| pe.heap.atomic(pe.symmetric(at, 1)?, pe.teams.rank(context, target)?))
+fn on_any_word<T: Word>(
+    (call, context): (&Call, Context),
+    at: *const T,
+    target: c_int,
+    work: impl Fn(Atomic<'_, T>) -> Result<u64>,
+) -> u64 {
+    call.run(|pe| work(pe.heap.atomic(pe.symmetric(at, 1)?, pe.teams.rank(context, target)?)?))
 }
 
 #[unsafe(no_mangle)]
@@ -61,8 +73,10 @@ extern "C" fn xl_atomic(
     target: c_int,
 ) -> u64 {
     match call.width {
-        4 => operation.apply(word(call, context, at.cast(), target), value as u32),
-        _ => operation.apply(word(call, context, at, target), value),
+        4 => {
+            on_word((call, context), at.cast(), target, move |it| operation.apply(it, value as u32))
+        }
+        _ => on_word((call, context), at, target, move |it| operation.apply(it, value)),
     }
 }
 
@@ -75,11 +89,12 @@ extern "C" fn xl_compare_swap(
     value: u64,
     target: c_int,
 ) -> u64 {
-    if call.width == 4 {
-        let word = word(call, context, at.cast(), target);
-        return word.compare_swap(expected as u32, value as u32).into();
+    match call.width {
+        4 => on_word((call, context), at.cast(), target, move |word| {
+            word.compare_swap(expected as u32, value as u32).map(u64::from)
+        }),
+        _ => on_word((call, context), at, target, move |word| word.compare_swap(expected, value)),
     }
-    word(call, context, at, target).compare_swap(expected, value)
 }
 
 #[unsafe(no_mangle)]

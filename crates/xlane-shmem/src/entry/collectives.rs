@@ -61,7 +61,7 @@ fn from_each(call: &Call, team: &Team, count: usize) -> Result<usize> {
 
 #[unsafe(no_mangle)]
 extern "C" fn xl_barrier(call: &Call, group: &Group) -> c_int {
-    group.run(call, |_, team| team.barrier())
+    group.run(call, |pe, team| pe.heap.fence().and_then(|()| team.barrier()))
 }
 
 #[unsafe(no_mangle)]

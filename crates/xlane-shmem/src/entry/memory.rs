@@ -15,6 +15,7 @@ extern "C" fn xl_ptr(call: &Call, address: *mut u8, target: c_int) -> *mut u8 {
     call.run(|pe| match (pe.find(address.addr(), 1), member(target, pe.heap.ranks())) {
         // The heap has a second mapping of this PE's globals, which is not a symmetric address.
         (Some(_), Ok(rank)) if rank == pe.heap.rank() => Ok(address),
+        (_, Ok(rank)) if !pe.heap.neighbours().contains(&rank) => Ok(ptr::null_mut()),
         (Some(slice), Ok(rank)) => Ok(pe.heap.view(slice, rank)?.as_mut_ptr()),
         (None, Ok(_)) if globals::is_constant(address.addr(), 1) => Ok(address),
         _ => Ok(ptr::null_mut()),

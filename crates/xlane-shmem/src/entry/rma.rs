@@ -1,4 +1,5 @@
-//! Puts and gets. Each is complete when it returns, so the non-blocking forms come here too.
+//! Puts and gets. On return a source has been read, and a get is complete, so the non-blocking
+//! forms come here too. Only a put to another host may still be on its way.
 
 use std::ffi::c_int;
 use std::ptr::NonNull;
@@ -40,8 +41,7 @@ unsafe fn put_word<T: Word>(
 ) -> Option<()> {
     let source = NonNull::new(source.cast_mut())?.cast::<T>();
     // SAFETY: the program vouches for its buffer.
-    shortcuts::word(context, dest.addr(), target)?.store(unsafe { source.read_unaligned() });
-    Some(())
+    shortcuts::word(context, dest.addr(), target)?.store(unsafe { source.read_unaligned() }).ok()
 }
 
 #[inline(never)]
@@ -58,7 +58,7 @@ unsafe fn put(
             return Ok(());
         };
         // SAFETY: the program vouches for its buffer.
-        pe.heap.put(pe.symmetric(dest, bytes)?, unsafe { local_source(source, bytes) }?, rank)
+        pe.heap.put_nbi(pe.symmetric(dest, bytes)?, unsafe { local_source(source, bytes) }?, rank)
     });
 }
 
@@ -90,7 +90,7 @@ unsafe fn get_word<T: Word>(
     target: c_int,
 ) -> Option<()> {
     let dest = NonNull::new(dest)?.cast::<T>();
-    let value = shortcuts::word(context, source.addr(), target)?.load();
+    let value = shortcuts::word(context, source.addr(), target)?.load().ok()?;
     // SAFETY: the program vouches for its buffer.
     unsafe { dest.write_unaligned(value) };
     Some(())

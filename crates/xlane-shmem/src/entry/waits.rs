@@ -39,8 +39,8 @@ impl Patience {
     }
 }
 
-/// Says whether the variable at an index meets its condition now.
-type Meets<'a> = &'a dyn Fn(usize) -> bool;
+/// Says whether the variable at an index meets its condition: now, or after waiting for that.
+type Meets<'a> = &'a dyn Fn(usize, Patience) -> Result<bool>;
 
 impl Watch {
     fn included(&self, among: impl Iterator<Item = usize>) -> impl Iterator<Item = usize> {
@@ -65,21 +65,24 @@ impl Watch {
         })
     }
 
-    fn condition<T: Word>(&self, pe: &Pe) -> Result<impl Fn(usize) -> bool> {
+    fn condition<T: Word>(&self, pe: &Pe) -> Result<impl Fn(usize, Patience) -> Result<bool>> {
         let variables: Slice<'_, T> = pe.symmetric(self.variables.cast(), self.count)?;
         let compare = comparison(self.comparison)?;
         if self.values.is_null() {
             return Err(null("cmp_values"));
         }
-        let test = move |index: usize| {
+        let meets = move |index: usize, patience| {
             let place = if self.has_value_for_each { index } else { 0 };
             // SAFETY: the program vouches for a value, or for one for each variable.
             let value = unsafe { self.values.cast::<T>().add(place).read_unaligned() };
-            pe.heap.test(variables.at(index)?, compare(value))
+            let (variable, condition) = (variables.at(index)?, compare(value));
+            match patience {
+                Patience::Test => pe.heap.test(variable, condition),
+                Patience::Wait => pe.heap.wait_until(variable, condition).map(|_| true),
+            }
         };
         // What can be wrong with one variable is wrong with the first.
-        test(0)?;
-        Ok(move |index| test(index) == Ok(true))
+        meets(0, Patience::Test).map(|_| meets)
     }
 }
 
@@ -97,14 +100,10 @@ fn comparison<T>(code: c_int) -> Result<fn(T) -> Compare<T>> {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn xl_all(call: &Call, patience: Patience, watch: &Watch) -> bool {
-    let all_met = watch.run(call, |pe, meets| {
+    let all_met = watch.run(call, |_, meets| {
         // A variable that has met the condition is done with, even if it changes again.
-        let mut pending = watch.included(0..watch.count).peekable();
-        let poll = || {
-            while pending.next_if(|&index| meets(index)).is_some() {}
-            pending.peek().is_none().then_some(())
-        };
-        Ok(Some(patience.until(pe, poll)?.is_some()))
+        let mut outcomes = watch.included(0..watch.count).map(|index| meets(index, patience));
+        outcomes.find(|met| *met != Ok(true)).transpose()
     });
     all_met.unwrap_or(true)
 }
@@ -115,7 +114,8 @@ unsafe extern "C" fn xl_any(call: &Call, patience: Patience, watch: &Watch) -> u
         // Repeated calls must come to every variable that meets the condition.
         let first = fastrand::usize(..watch.count);
         let order = || (first..watch.count).chain(0..first);
-        patience.until(pe, || watch.included(order()).find(|&index| meets(index)))
+        patience
+            .until(pe, || watch.included(order()).find(|&it| meets(it, Patience::Test) == Ok(true)))
     });
     found.unwrap_or(usize::MAX)
 }
@@ -132,7 +132,8 @@ unsafe extern "C" fn xl_some(
             return Err(null("indices"));
         }
         patience.until(pe, || {
-            let met = watch.included(0..watch.count).filter(|&index| meets(index)).enumerate();
+            let is_met = |&index: &usize| meets(index, Patience::Test) == Ok(true);
+            let met = watch.included(0..watch.count).filter(is_met).enumerate();
             // SAFETY: the program vouches for room for `count` indices.
             let written = met.map(|(place, index)| unsafe { indices.add(place).write(index) });
             written.fold(None, |count, ()| Some(count.unwrap_or(0) + 1))
@@ -143,7 +144,7 @@ unsafe extern "C" fn xl_some(
 
 #[unsafe(no_mangle)]
 extern "C" fn xl_signal_fetch(call: &Call, word: *const u64) -> u64 {
-    call.run(|pe| Ok(pe.heap.atomic(pe.symmetric(word, 1)?, pe.heap.rank())?.load()))
+    call.run(|pe| pe.heap.atomic(pe.symmetric(word, 1)?, pe.heap.rank())?.load())
 }
 
 #[unsafe(no_mangle)]

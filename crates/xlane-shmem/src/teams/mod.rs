@@ -1,6 +1,6 @@
 //! The handles of teams and contexts.
 //!
-//! Every operation is complete when it returns, so a context has no state: it is its team's handle,
+//! All contexts complete their operations together, so one has no state: it is its team's handle,
 //! with a serial number above it to tell it from the others.
 
 mod active_sets;
@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard};
-use shmem_heap::{Error, ErrorKind, Rank, Result, Team};
+use shmem_heap::{Error, ErrorKind, Heap, Rank, Result, Team};
 
 pub(crate) use self::active_sets::{ActiveSet, ActiveSets};
 use crate::invalid;
@@ -108,12 +108,13 @@ pub(crate) struct Teams {
 
 impl Teams {
     /// The two predefined teams. Collective.
-    pub(crate) fn new(world: &Team) -> Result<Self> {
+    pub(crate) fn new(heap: &Heap) -> Result<Self> {
         let slots = std::array::from_fn(|_| Slot::default());
-        let teams = Self { slots, world_size: world.ranks(), contexts_made: AtomicU32::new(0) };
-        // A team of its own, so that another thread may use it meanwhile.
-        let shared = world.split_strided(Rank(0), 1, world.ranks())?;
-        for team in [world.clone()].into_iter().chain(shared) {
+        let teams = Self { slots, world_size: heap.ranks(), contexts_made: AtomicU32::new(0) };
+        // A team must be evenly spaced. PEs that a launcher has scattered have one each.
+        let (near, alone) = (heap.neighbours(), [heap.rank()]);
+        let is_even = near.windows(3).all(|it| it[1].0 - it[0].0 == it[2].0 - it[1].0);
+        for team in [heap.world().clone(), heap.team_of(if is_even { near } else { &alone })?] {
             teams.insert(Entry { team, config: Config::default() })?;
         }
         Ok(teams)

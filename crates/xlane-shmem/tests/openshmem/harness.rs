@@ -29,6 +29,10 @@ impl Program {
         Self(executable)
     }
 
+    pub(crate) fn path(&self) -> &Path {
+        &self.0
+    }
+
     pub(crate) fn oshrun(&self, pes: usize) -> Command {
         let mut command = bounded(&installed("bin/oshrun"));
         command.args(["-np", &pes.to_string()]).arg(&self.0);

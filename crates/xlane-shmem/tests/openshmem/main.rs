@@ -2,6 +2,7 @@
 //! run from `cargo xtask ci` and `cargo xtask shmem --test`, which install it first.
 
 mod harness;
+mod hosts;
 
 use std::process::Command;
 use std::sync::LazyLock;
@@ -9,6 +10,11 @@ use std::time::Duration;
 
 use harness::{Ending, Program, installed};
 
+static ONE_SIDED: LazyLock<Program> =
+    LazyLock::new(|| Program::build("one_sided.c", &["-std=c11"]));
+static COLLECTIVES: LazyLock<Program> =
+    LazyLock::new(|| Program::build("collectives.c", &["-std=c11", "-Wpedantic"]));
+static MEMORY: LazyLock<Program> = LazyLock::new(|| Program::build("memory.c", &["-pthread"]));
 static ENDINGS: LazyLock<Program> = LazyLock::new(|| Program::build("endings.c", &[]));
 static PROFILED: LazyLock<Program> = LazyLock::new(|| Program::build("profiled.cpp", &[]));
 
@@ -19,17 +25,15 @@ fn ending(case: &str) -> Ending {
 #[test]
 #[ignore = "needs `cargo xtask shmem --test`"]
 fn one_sided_routines_work_on_every_type() {
-    let program = Program::build("one_sided.c", &["-std=c11"]);
-    Ending::of(&mut program.alone()).assert_passed(1);
-    Ending::of(&mut program.oshrun(3)).assert_passed(3);
+    Ending::of(&mut ONE_SIDED.alone()).assert_passed(1);
+    Ending::of(&mut ONE_SIDED.oshrun(3)).assert_passed(3);
 }
 
 #[test]
 #[ignore = "needs `cargo xtask shmem --test`"]
 fn collectives_work_on_teams_and_active_sets() {
-    let program = Program::build("collectives.c", &["-std=c11", "-Wpedantic"]);
     for pes in 2..=4 {
-        Ending::of(&mut program.oshrun(pes)).assert_passed(pes);
+        Ending::of(&mut COLLECTIVES.oshrun(pes)).assert_passed(pes);
     }
 }
 

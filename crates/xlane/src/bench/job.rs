@@ -4,12 +4,13 @@ use std::env;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use hixl_exec::Secret;
 use serde::Serialize;
 use shmem_heap::{Builder, Heap, Job, Rank, Symmetric};
 
 use super::PEER;
+use crate::output::count;
 use crate::run::{Launch, rank_count};
 use crate::stats::{Samples, Spread, micros};
 use crate::{child, system};
@@ -22,12 +23,22 @@ pub(super) struct Ranks {
     /// How many ranks to start [default: 2, or those of the launcher that started this]
     #[arg(long, value_name = "N", value_parser = rank_count())]
     ranks: Option<u32>,
+    /// With tcp, ranks on one host use the network too
+    #[arg(long, value_enum, default_value = "auto")]
+    transport: Between,
+}
+
+/// What carries bytes between the ranks.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(super) enum Between {
+    Auto,
+    Tcp,
 }
 
 /// What this process is to a benchmark.
 pub(super) enum Part {
     Launcher { ranks: u32 },
-    Rank { job: Job, since: Duration },
+    Rank { job: Job, since: Duration, transport: Between },
 }
 
 impl Ranks {
@@ -41,7 +52,7 @@ impl Ranks {
             bail!("--ranks is {wanted}, but the launcher started {}; leave it out", job.ranks());
         }
         let since = launched_at.map_or(system::uptime()?, Duration::from_micros);
-        Ok(Part::Rank { job, since })
+        Ok(Part::Rank { job, since, transport: self.transport })
     }
 }
 
@@ -59,9 +70,13 @@ impl Part {
         builder: Builder,
         bench: impl FnOnce(&Session) -> Result<()>,
     ) -> Result<bool> {
-        let (job, since) = match self {
+        let (job, since, transport) = match self {
             Self::Launcher { ranks } => return launch(ranks).map(|()| true),
-            Self::Rank { job, since } => (job, since),
+            Self::Rank { job, since, transport } => (job, since, transport),
+        };
+        let builder = match transport {
+            Between::Auto => builder,
+            Between::Tcp => builder.host(job.rank().to_string()),
         };
         let heap = builder.job(job).start()?;
         heap.barrier()?;
@@ -107,6 +122,19 @@ impl Session {
         self.heap.rank() == Rank(0)
     }
 
+    fn is_on_one_host(&self) -> bool {
+        self.heap.neighbours().len() == self.heap.ranks() as usize
+    }
+
+    /// Such as "2 ranks on this host".
+    pub(super) fn describe(&self) -> String {
+        let (ranks, near) = (count(self.heap.ranks(), "rank"), self.heap.neighbours().len());
+        match self.is_on_one_host() {
+            true => format!("{ranks} on this host"),
+            false => format!("{ranks}, {near} here and the rest over TCP"),
+        }
+    }
+
     /// The mean microseconds of `call` in each run. The ranks begin each run together.
     pub(super) fn time(
         &self,
@@ -129,19 +157,19 @@ impl Session {
     pub(super) fn total(&self, wrong: u64) -> Result<u64> {
         let before = self.wrong_so_far()?;
         self.heap.barrier()?;
-        self.heap.atomic(&self.wrong, Rank(0))?.fetch_add(wrong);
+        self.heap.atomic(&self.wrong, Rank(0))?.fetch_add(wrong)?;
         self.heap.barrier()?;
         Ok(self.wrong_so_far()? - before)
     }
 
     fn wrong_so_far(&self) -> Result<u64> {
-        Ok(self.heap.atomic(&self.wrong, Rank(0))?.load())
+        Ok(self.heap.atomic(&self.wrong, Rank(0))?.load()?)
     }
 
     pub(super) fn row(&self, op: &'static str, bytes: u64, us: &Samples, wrong: u64) -> Row {
         Row {
             peer: PEER,
-            transport: "shm",
+            transport: if self.is_on_one_host() { "shm" } else { "tcp" },
             op,
             workload: format!("{}-ranks", self.heap.ranks()),
             bytes,

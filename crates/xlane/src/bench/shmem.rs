@@ -9,7 +9,7 @@ use serde::Serialize;
 use shmem_heap::{Heap, Rank};
 
 use super::job::{Loops, Ranks, Row, Session};
-use crate::output::{count, say, say_json, say_table};
+use crate::output::{say, say_json, say_table};
 use crate::stats::{Samples, micros, rounded};
 
 const TARGET: Rank = Rank(1);
@@ -53,7 +53,7 @@ impl Shmem {
             match (session.is_reporter(), self.json) {
                 (false, _) => Ok(()),
                 (true, true) => lines.try_for_each(|line| say_json(&line)),
-                (true, false) => say_all(session.heap.ranks(), lines),
+                (true, false) => say_all(session, lines),
             }
         })
     }
@@ -97,7 +97,7 @@ fn words(session: &Session) -> Result<[Row; 3]> {
         heap.put(black_box(&word), &[made], TARGET)?;
         heap.quiet()
     })?;
-    let put = row("put+quiet", us, TARGET, heap.atomic(&word, heap.rank())?.load())?;
+    let put = row("put+quiet", us, TARGET, heap.atomic(&word, heap.rank())?.load()?)?;
 
     // The puts, of which there were as many, left their number in the word.
     let mut fetched = [0];
@@ -106,10 +106,10 @@ fn words(session: &Session) -> Result<[Row; 3]> {
     let get = row("get", us, Rank(0), fetched[0])?;
 
     let us = one_sided(session, SMALL, || {
-        black_box(heap.atomic(black_box(&counter), TARGET)?.fetch_add(1));
+        black_box(heap.atomic(black_box(&counter), TARGET)?.fetch_add(1)?);
         Ok(())
     })?;
-    let add = row("fetch-add", us, TARGET, heap.atomic(&counter, heap.rank())?.load())?;
+    let add = row("fetch-add", us, TARGET, heap.atomic(&counter, heap.rank())?.load()?)?;
     Ok([put, get, add])
 }
 
@@ -126,8 +126,8 @@ fn bulk(session: &Session) -> Result<Row> {
     Ok(session.row("put+quiet", MIB, &us, session.total(is_wrong.into())?))
 }
 
-fn say_all<'a>(ranks: u32, lines: impl Iterator<Item = Line<'a>>) -> Result<()> {
-    say(format_args!("the symmetric heap, with {} on this host", count(ranks, "rank")))?;
+fn say_all<'a>(session: &Session, lines: impl Iterator<Item = Line<'a>>) -> Result<()> {
+    say(format_args!("the symmetric heap, with {}", session.describe()))?;
     let cells = |Line { row, gbps }| {
         [
             row.op.to_owned(),

@@ -113,7 +113,9 @@ static void active_sets(void) {
 static void teams(void) {
     shmem_team_t reversed, row, column, none;
     shmem_team_config_t config = {.num_contexts = 3}, read = {0};
-    CHECK(shmem_team_n_pes(SHMEM_TEAM_SHARED) == pes && shmem_sync(SHMEM_TEAM_SHARED) == 0);
+    static int near;
+    for (int pe = 0; pe < pes; pe++) near += shmem_ptr(&near, pe) != NULL;
+    CHECK(shmem_team_n_pes(SHMEM_TEAM_SHARED) == near && shmem_sync(SHMEM_TEAM_SHARED) == 0);
     CHECK(shmem_team_split_strided(world, pes - 1, -1, pes, &config, SHMEM_TEAM_NUM_CONTEXTS, &reversed) == 0);
     CHECK(shmem_team_get_config(reversed, SHMEM_TEAM_NUM_CONTEXTS, &read) == 0 && read.num_contexts == 3);
     int index = pes - 1 - me;

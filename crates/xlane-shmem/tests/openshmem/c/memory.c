@@ -28,7 +28,10 @@ static void heap(void) {
     char *aligned = shmem_align(1 << 16, 1);
     CHECK(zeros[0] == 0 && zeros[99] == 0 && (uintptr_t)aligned % (1 << 16) == 0);
     shmem_barrier_all();
-    *(long *)shmem_ptr(zeros + 99, right) = me + 1;
+    long *theirs = shmem_ptr(zeros + 99, right);
+    CHECK(!theirs == (shmem_team_translate_pe(SHMEM_TEAM_WORLD, right, SHMEM_TEAM_SHARED) < 0));
+    if (theirs) *theirs = me + 1;
+    else shmem_long_p(zeros + 99, me + 1, right);
     CHECK(shmem_ptr(zeros, me) == zeros && !shmem_realloc(zeros, 64 * MIB));
     zeros = shmem_realloc(zeros, MIB);
     CHECK(zeros[99] == left + 1);

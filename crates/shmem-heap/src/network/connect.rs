@@ -1,0 +1,154 @@
+//! Starting the engine, and linking every two ranks.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, thread};
+
+use hixl_exec::{Address, Engine, EngineBuilder, Peer, Secret, Transport};
+use nix::sys::signal::{SigSet, SigmaskHow};
+use xlane_core::{Deadline, Error, ErrorKind, Rank, Result};
+use xlane_net::rendezvous::Rendezvous;
+
+use super::news::Newsroom;
+use super::{MEMORY_TAG, Network, TEAM_TAG};
+use crate::control::Control;
+use crate::hosts::Hosts;
+use crate::{Builder, invalid};
+
+/// The port of a host's first rank. The others take those after it.
+const FIRST_PORT: &str = "XLANE_HEAP_PORT";
+/// In a larger job, a link has one stream: there are enough links to keep the cores busy.
+const FEW_RANKS: u32 = 16;
+
+/// The caller's changes to the engine's settings.
+#[derive(Default)]
+pub(crate) struct Settings(Option<Box<dyn Fn(EngineBuilder) -> EngineBuilder + Send + Sync>>);
+
+impl Builder {
+    /// Lets `adjust` change the settings of the engine through which this rank reaches those on
+    /// other hosts: where it listens, its threads, its transport, how long a rank may be silent.
+    pub fn network(
+        mut self,
+        adjust: impl Fn(EngineBuilder) -> EngineBuilder + Send + Sync + 'static,
+    ) -> Self {
+        self.network = Settings(Some(Box::new(adjust)));
+        self
+    }
+}
+
+impl Network {
+    /// Collective over the ranks that have `met`.
+    pub(crate) fn connect(
+        met: &mut Rendezvous,
+        (hosts, control): (&Hosts, &Arc<Control>),
+        (settings, secret): (&Settings, Secret),
+        timeout: Duration,
+    ) -> Result<Self> {
+        let (me, ranks, deadline) = (met.rank(), met.ranks(), || Deadline::after(timeout));
+        let ip = own_ip(&met.all_gather(&met.route(), deadline())?, me);
+        let engine = default_settings(ip, hosts, me, ranks).and_then(|defaults| {
+            let adjust = settings.0.as_deref().unwrap_or(&|it| it);
+            deaf_to_signals(|| adjust(defaults.secret(secret)).build())
+        });
+        let address = engine.as_ref().map(|it| it.address().clone()).map_err(Error::clone);
+        let (addresses, engine) = (met.agree(address, deadline())?, engine?);
+
+        let newsroom = Arc::new(Newsroom::new(me, ranks, hosts, control.clone()));
+        let (team_channel, theirs) = (engine.channel(TEAM_TAG), newsroom.clone());
+        team_channel.serve(move |_, message| theirs.take_in(message).map(|()| Vec::new()));
+        let dialled = dial(&engine, &addresses, me, timeout);
+        met.agree(dialled.as_ref().map(drop).map_err(Error::clone), deadline())?;
+        let peers = by_rank(&engine, &addresses, me);
+        met.agree(peers.as_ref().map(drop).map_err(Error::clone), deadline())?;
+
+        Ok(Self {
+            peers: peers?,
+            far: (0..ranks).map(Rank).filter(|&rank| hosts.is_far(rank)).collect(),
+            memory_channel: engine.channel(MEMORY_TAG),
+            team_channel,
+            newsroom,
+            engine,
+            exposed: Default::default(),
+            directory: Default::default(),
+            started: Default::default(),
+            temporaries: Default::default(),
+            spare_scratch: Default::default(),
+        })
+    }
+}
+
+/// The address from which this rank reached rank 0 or, on rank 0's host, the one at which it was.
+fn own_ip(routes: &[Option<(IpAddr, IpAddr)>], me: Rank) -> IpAddr {
+    let own = routes[me.index()].map(|(from, _)| from);
+    let known = own.into_iter().chain(routes.iter().flatten().map(|&(_, to)| to));
+    let best = known.map(|ip| ip.to_canonical()).min_by_key(IpAddr::is_loopback);
+    best.unwrap_or(Ipv4Addr::LOCALHOST.into())
+}
+
+fn default_settings(ip: IpAddr, hosts: &Hosts, me: Rank, ranks: u32) -> Result<EngineBuilder> {
+    let neighbours = hosts.near.len();
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let threads = (cores / neighbours).clamp(1, 4);
+    Ok(Engine::builder()
+        .listen(SocketAddr::new(ip, port(hosts.place(me).unwrap_or(0))?))
+        .transport(if neighbours == 1 { Transport::Tcp } else { Transport::Auto })
+        .threads(threads)
+        .tcp_streams(if ranks <= FEW_RANKS { threads } else { 1 }))
+}
+
+fn port(place: usize) -> Result<u16> {
+    let Some(text) = env::var(FIRST_PORT).ok().filter(|it| !it.is_empty()) else { return Ok(0) };
+    let first = text.trim().parse::<u16>().ok().filter(|&first| first > 0);
+    first.and_then(|first| first.checked_add(place as u16)).ok_or_else(|| {
+        invalid(format_args!("{FIRST_PORT} is {text:?}; each rank needs a port from 1 to 65535"))
+    })
+}
+
+/// Threads that `start` starts leave every signal to the program's own.
+fn deaf_to_signals<T>(start: impl FnOnce() -> T) -> T {
+    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
+    let started = start();
+    let _ = before.and_then(|before| before.thread_set_mask());
+    started
+}
+
+/// Dials the half of the ranks that come after this one in a ring, so that no listener is crowded.
+fn dial(engine: &Engine, addresses: &[Address], me: Rank, timeout: Duration) -> Result<Vec<Peer>> {
+    let (me, ranks) = (me.index(), addresses.len());
+    let is_ours = |&ahead: &usize| 2 * ahead < ranks || (2 * ahead == ranks && me < ahead);
+    let dial = |rank: usize| {
+        let linked = engine.connect(&addresses[rank], timeout);
+        linked.map_err(|error| error.context(format_args!("cannot reach rank {rank}")))
+    };
+    (1..ranks).take_while(is_ours).map(|ahead| dial((me + ahead) % ranks)).collect()
+}
+
+fn by_rank(engine: &Engine, addresses: &[Address], me: Rank) -> Result<Box<[Option<Peer>]>> {
+    let peers = engine.peers().into_iter().map(|peer| (peer.address().clone(), peer));
+    let mut peers = HashMap::<_, _>::from_iter(peers);
+    let peer = |(rank, address): (Rank, &Address)| match peers.remove(address) {
+        None if rank != me => {
+            let message = format_args!("lost the link to rank {rank}, at {address}");
+            Err(Error::new(ErrorKind::Disconnected, message))
+        }
+        found => Ok(found),
+    };
+    (0..).map(Rank).zip(addresses).map(peer).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rank_listens_where_the_others_can_reach_it() {
+        let ip = |text: &str| text.parse::<IpAddr>().unwrap();
+        let beside_rank_0 = Some((ip("127.0.0.1"), ip("127.0.1.1")));
+        let routes = [None, beside_rank_0, Some((ip("192.0.2.2"), ip("192.0.2.1")))];
+        let chosen = [0, 1, 2].map(|rank| own_ip(&routes, Rank(rank)));
+        assert_eq!(chosen, ["192.0.2.1", "192.0.2.1", "192.0.2.2"].map(ip));
+        assert_eq!(own_ip(&[None, None], Rank(1)), ip("127.0.0.1"));
+    }
+}

@@ -122,7 +122,7 @@ impl Session {
         self.heap.rank() == Rank(0)
     }
 
-    fn is_on_one_host(&self) -> bool {
+    pub(super) fn is_on_one_host(&self) -> bool {
         self.heap.neighbours().len() == self.heap.ranks() as usize
     }
 

@@ -15,7 +15,8 @@ use crate::stats::{Samples, micros, rounded};
 const TARGET: Rank = Rank(1);
 const SMALL: Loops = loops(20_000);
 const LARGE: Loops = loops(50);
-const CROWDED: Loops = loops(500);
+/// In place of `SMALL`, for ranks that share cores or use the network.
+const SLOW: Loops = loops(500);
 
 const fn loops(calls: u32) -> Loops {
     Loops { warm_up: calls, calls, runs: 7 }
@@ -66,9 +67,13 @@ fn measure(session: &Session) -> Result<Vec<Row>> {
         rows.extend(words(session)?);
         rows.push(bulk(session)?);
     }
-    let us = session.time(if heap.ranks() > 2 { CROWDED } else { SMALL }, || heap.barrier())?;
+    let us = session.time(small(session), || heap.barrier())?;
     rows.push(session.row("barrier", 0, &us, 0));
     Ok(rows)
+}
+
+fn small(session: &Session) -> Loops {
+    if session.heap.ranks() <= 2 && session.is_on_one_host() { SMALL } else { SLOW }
 }
 
 /// Times what rank 0 does to the target, which meanwhile waits.
@@ -84,7 +89,8 @@ fn one_sided(
 fn words(session: &Session) -> Result<[Row; 3]> {
     let heap = &session.heap;
     let (word, counter) = (heap.host().calloc::<u64>(1)?, heap.host().calloc::<u64>(1)?);
-    let calls = u64::from(SMALL.warm_up + SMALL.calls * SMALL.runs);
+    let loops = small(session);
+    let calls = u64::from(loops.warm_up + loops.calls * loops.runs);
     let row = |op, us, judge: Rank, found: u64| -> Result<Row> {
         let wrong = session.total(u64::from(heap.rank() == judge && found != calls))?;
         Ok(session.row(op, 8, &us, wrong))
@@ -92,7 +98,7 @@ fn words(session: &Session) -> Result<[Row; 3]> {
 
     // The handles are hidden from the optimiser, so that every call checks and resolves its own.
     let mut made = 0;
-    let us = one_sided(session, SMALL, || {
+    let us = one_sided(session, loops, || {
         made += 1;
         heap.put(black_box(&word), &[made], TARGET)?;
         heap.quiet()
@@ -102,10 +108,10 @@ fn words(session: &Session) -> Result<[Row; 3]> {
     // The puts, of which there were as many, left their number in the word.
     let mut fetched = [0];
     let us =
-        one_sided(session, SMALL, || heap.get(black_box(&mut fetched), black_box(&word), TARGET))?;
+        one_sided(session, loops, || heap.get(black_box(&mut fetched), black_box(&word), TARGET))?;
     let get = row("get", us, Rank(0), fetched[0])?;
 
-    let us = one_sided(session, SMALL, || {
+    let us = one_sided(session, loops, || {
         black_box(heap.atomic(black_box(&counter), TARGET)?.fetch_add(1)?);
         Ok(())
     })?;

@@ -20,9 +20,14 @@ pub(in crate::compare) const OPEN_MPI: [&str; 2] = ["openmpi=5.0.11", "ucx=1.22.
 const DEADLINE: Duration = Duration::from_secs(90);
 /// Room for the buffers of eight ranks.
 const HEAP_SIZE: &str = "SHMEM_SYMMETRIC_SIZE=256M";
-/// With `cma` on the list, UCX makes a system call even for mapped memory.
-const UCX_TRANSPORTS: &str = "UCX_TLS=posix,sysv,self";
-const COMPONENTS: &str = "--mca btl self,sm --mca pml ob1 --mca osc sm --mca spml ucx";
+/// UCX's transports and Open MPI's components. With `cma` among the first, UCX makes a system call
+/// even for mapped memory.
+const IN_MEMORY: (&str, &str) =
+    ("UCX_TLS=posix,sysv,self", "--mca btl self,sm --mca pml ob1 --mca osc sm --mca spml ucx");
+const OVER_TCP: (&str, &str) = (
+    "UCX_TLS=tcp,self",
+    "--mca btl self,tcp --mca btl_tcp_if_include lo --mca pml ob1 --mca spml ucx",
+);
 /// As `RUNS` in `pgas_peers.c`.
 const RUNS: u32 = 7;
 
@@ -77,6 +82,7 @@ impl Drivers {
             words.extend(["sh", "-c", "\"$0\" | head -n 1"].map(OsString::from));
         }
         words.push(self.built.join(build).into());
+        words.extend((ranks == Ranks::TwoOverTcp).then(|| "tcp".into()));
         let mut outcome = sandbox.run(&words, DEADLINE)?;
         outcome.failure.take_if(|_| is_cut_short && !outcome.stdout.is_empty());
         Ok(outcome)
@@ -88,22 +94,33 @@ impl Drivers {
         } else {
             "--bind-to none --mca mpi_yield_when_idle 1"
         };
+        let (transports, components) =
+            if ranks == Ranks::TwoOverTcp { OVER_TCP } else { IN_MEMORY };
+        let count = ranks.count();
         let args = format!(
-            "--allow-run-as-root -n {ranks} --map-by :OVERSUBSCRIBE {placement} {COMPONENTS}"
+            "--allow-run-as-root -n {count} --map-by :OVERSUBSCRIBE {placement} {components}"
         );
-        words(&[HEAP_SIZE, UCX_TRANSPORTS], &self.open_mpi.join("bin/mpirun"), &args)
+        words(&[HEAP_SIZE, transports], &self.open_mpi.join("bin/mpirun"), &args)
     }
 
     fn oshrun(&self, ranks: Ranks) -> Vec<OsString> {
         let bind = if ranks.count() <= self.cores { "--bind" } else { "" };
-        words(&[HEAP_SIZE], &self.built.join("prefix/bin/oshrun"), &format!("-n {ranks} {bind}"))
+        let args = format!("-n {} {bind}", ranks.count());
+        let mut words = words(&[HEAP_SIZE], &self.built.join("prefix/bin/oshrun"), &args);
+        if ranks == Ranks::TwoOverTcp {
+            words.extend(
+                ["sh", "-c", "XLANE_HOST=$XLANE_RANK exec \"$0\" \"$@\""].map(OsString::from),
+            );
+        }
+        words
     }
 
     fn bench(&self, args: &str, ranks: Ranks) -> Vec<OsString> {
+        let transport = if ranks == Ranks::TwoOverTcp { "tcp" } else { "auto" };
         words(
             &[],
             &self.built.join("prefix/bin/xlane"),
-            &format!("bench {args} --ranks {ranks} --json"),
+            &format!("bench {args} --ranks {} --transport {transport} --json", ranks.count()),
         )
     }
 }

@@ -23,21 +23,29 @@ const SIZES: [u64; 4] = [8, 4096, MIB, 16 * MIB];
 pub(super) enum Ranks {
     /// Everything
     #[value(name = "2")]
-    Two = 2,
+    Two,
+    /// Everything, over TCP on loopback
+    #[value(name = "2-tcp")]
+    TwoOverTcp,
     /// The barrier and the collectives
     #[value(name = "4")]
-    Four = 4,
+    Four,
     /// The barrier
     #[value(name = "8")]
-    Eight = 8,
+    Eight,
     /// The time to start, for xlane alone
     #[value(name = "64")]
-    SixtyFour = 64,
+    SixtyFour,
 }
 
 impl Ranks {
     fn count(self) -> u64 {
-        self as u64
+        match self {
+            Self::Two | Self::TwoOverTcp => 2,
+            Self::Four => 4,
+            Self::Eight => 8,
+            Self::SixtyFour => 64,
+        }
     }
 
     /// What runs in a round. The programs that are divided by each other are close in time.
@@ -46,7 +54,7 @@ impl Ranks {
         if self != Self::SixtyFour {
             programs.extend([Program::OpenShmem, Program::Oshcc, Program::Mpi]);
         }
-        if matches!(self, Self::Two | Self::Four) {
+        if matches!(self, Self::Two | Self::TwoOverTcp | Self::Four) {
             programs.extend(Series::ALL.into_iter().flat_map(Series::programs));
         }
         programs

@@ -9,7 +9,7 @@ use crate::compare::statistics::Spread;
 
 const OPEN_MPI: [Program; 2] = [Program::Mpi, Program::OpenShmem];
 
-const ONE_SIDED: [Case; 7] = [
+const ONE_SIDED: [Case; 12] = [
     Case { op: "put+quiet", bytes: 8, ranks: Ranks::Two },
     Case { op: "get", bytes: 8, ranks: Ranks::Two },
     Case { op: "fetch-add", bytes: 8, ranks: Ranks::Two },
@@ -17,6 +17,11 @@ const ONE_SIDED: [Case; 7] = [
     Case { op: "barrier", bytes: 0, ranks: Ranks::Two },
     Case { op: "barrier", bytes: 0, ranks: Ranks::Four },
     Case { op: "barrier", bytes: 0, ranks: Ranks::Eight },
+    Case { op: "put+quiet", bytes: 8, ranks: Ranks::TwoOverTcp },
+    Case { op: "get", bytes: 8, ranks: Ranks::TwoOverTcp },
+    Case { op: "fetch-add", bytes: 8, ranks: Ranks::TwoOverTcp },
+    Case { op: "put+quiet", bytes: MIB, ranks: Ranks::TwoOverTcp },
+    Case { op: "barrier", bytes: 0, ranks: Ranks::TwoOverTcp },
 ];
 
 pub(in crate::compare) fn sections(report: &mut Report) -> String {
@@ -45,7 +50,7 @@ fn one_sided(report: &mut Report) -> String {
             ratio(over_best),
             report.judge_ratio(Some(targets::over_best(ranks)), over_best),
             ratio(over_openshmem),
-            report.judge_ratio(targets::over_openshmem(bytes), over_openshmem),
+            report.judge_ratio(targets::over_openshmem(bytes, ranks), over_openshmem),
         ]
     });
     section(
@@ -72,7 +77,7 @@ fn one_sided(report: &mut Report) -> String {
 fn collective(report: &mut Report, collective: Collective, title: &str) -> String {
     let (results, op) = (report.results, collective.to_string());
     let mut rows = Vec::new();
-    for ranks in [Ranks::Two, Ranks::Four] {
+    for ranks in [Ranks::Two, Ranks::Four, Ranks::TwoOverTcp] {
         for series @ Series(_, buffers) in Series::ALL.into_iter().filter(|it| it.0 == collective) {
             for bytes in SIZES {
                 let (case, ours) = (Case { op: &op, bytes, ranks }, Program::Bench(series, bytes));

@@ -10,8 +10,8 @@ pub(super) fn over_best(ranks: Ranks) -> Target {
     if ranks == Ranks::Eight { Target::Over(1.0) } else { Target::AtLeast(1.0) }
 }
 
-pub(super) fn over_openshmem(bytes: u64) -> Option<Target> {
-    (bytes == 8).then_some(Target::AtLeast(2.0))
+pub(super) fn over_openshmem(bytes: u64, ranks: Ranks) -> Option<Target> {
+    (bytes == 8 && ranks == Ranks::Two).then_some(Target::AtLeast(2.0))
 }
 
 pub(super) fn collective(buffers: Buffers, bytes: u64, ranks: Ranks) -> Option<Target> {

@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
@@ -30,13 +29,15 @@ fn record_file(workspace: &Workspace) -> PathBuf {
     workspace.metadata.target_directory.join("tmp/back-ends.tsv").into()
 }
 
-/// Has `tests` keep a new record.
-pub(crate) fn record(workspace: &Workspace, tests: &mut [Command]) -> Result<()> {
+/// Runs every test program but the conformance suite's, and keeps their record.
+pub(crate) fn record(workspace: &Workspace) -> Result<()> {
     let file = record_file(workspace);
-    for test in tests {
-        test.env(RECORD_VARIABLE, &file);
-    }
-    Ok(workspace.sh.write_file(file, "")?)
+    workspace.sh.write_file(&file, "")?;
+    let mut tests =
+        suites::programs(&suites::build(workspace)?, |name| name != suites::CONFORMANCE);
+    tests
+        .iter_mut()
+        .try_for_each(|test| suites::pass(test.arg("--test-threads=2").env(RECORD_VARIABLE, &file)))
 }
 
 /// Prints what was [recorded](record).

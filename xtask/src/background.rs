@@ -1,4 +1,4 @@
-//! What `cargo xtask ci` runs beside its steps. Any one of them leaves the cores idle half the time.
+//! What `cargo xtask ci` runs beside its steps. Alone, those leave the cores idle half the time.
 
 use std::env;
 use std::io::{self, Write};
@@ -7,9 +7,8 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::suites::{CONFORMANCE, LARGEST_TRANSFERS};
+use crate::suites::{self, CONFORMANCE, LARGEST_TRANSFERS};
 use crate::workspace::Workspace;
-use crate::{backends, suites};
 
 const LINTS: [&str; 3] = [
     "clippy --workspace --all-targets --all-features -- --deny warnings",
@@ -32,14 +31,6 @@ impl Background {
             lint
         });
         Self::start(commands.into())
-    }
-
-    /// Every test program but the conformance suite's.
-    pub(crate) fn other_tests(workspace: &Workspace) -> Result<Self> {
-        let mut tests = suites::programs(&suites::build(workspace)?, |name| name != CONFORMANCE);
-        tests.iter_mut().for_each(|test| _ = test.arg("--test-threads=2"));
-        backends::record(workspace, &mut tests)?;
-        Ok(Self::start(tests))
     }
 
     /// They take turns with the memory, and so keep only one core busy.

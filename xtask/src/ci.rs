@@ -18,9 +18,11 @@ const BUILD: [Step; 4] = [
     ("codegen", codegen::check),
     ("build", |workspace| suites::build(workspace).map(drop)),
 ];
-/// The lints hold Cargo's lock meanwhile, so none of these may build.
-const BESIDE_THE_TESTS: [Step; 4] = [
+/// One at a time: a test whose threads yield to each other crawls if rivals hold every core. The
+/// lints hold Cargo's lock meanwhile, so none of these may build.
+const SMALL_TESTS: [Step; 5] = [
     ("python lint", python::lint),
+    ("rust tests", backends::record),
     ("openshmem", shmem::test),
     ("pytest", python::test),
     ("examples", suites::examples),
@@ -58,17 +60,15 @@ impl Run<'_> {
         let built = self.steps(&BUILD);
         built.and(download.map_or(Ok(()), |it| self.timed("download", || it.finish())))?;
 
-        let others = Background::other_tests(workspace)?;
         let largest = Background::largest_transfers(workspace)?;
         let mut tests = self.steps(&[("doc tests", suites::doc)]);
         let lints = Background::lints(workspace);
-        tests = tests.and_then(|()| self.steps(&BESIDE_THE_TESTS));
+        tests = tests.and_then(|()| self.steps(&SMALL_TESTS));
         if with_transformers {
             let transformers =
                 || e2e::run(workspace, e2e::Framework::Transformers { prepare: false });
             tests = tests.and_then(|()| self.timed("transformers", transformers));
         }
-        tests = tests.and(self.timed("other tests", || others.finish()));
         tests = tests.and(self.timed("large tests", || largest.finish()));
         tests.and_then(|()| self.steps(&LAST)).and(self.timed("lints", || lints.finish()))
     }

@@ -30,7 +30,7 @@ use crate::workspace::Workspace;
 enum Task {
     /// Run every check: format, lints, docs, layering, tests and examples
     Ci {
-        /// Run `e2e transformers` too, beside the tests
+        /// Run `e2e transformers` too, and install what it needs during the build
         #[arg(long)]
         transformers: bool,
     },

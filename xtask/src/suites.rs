@@ -49,6 +49,7 @@ pub(crate) fn program(built: &[Artifact], name: &str) -> Result<Command> {
 }
 
 pub(crate) fn pass(test: &mut Command) -> Result<()> {
+    eprintln!("$ {test:?}");
     let status = test.status().with_context(|| format!("cannot run {test:?}"))?;
     ensure!(status.success(), "{test:?} failed: {status}");
     Ok(())

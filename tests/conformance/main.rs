@@ -5,6 +5,9 @@
 //! `::device_ring`, `::device_tcp` or `::device_hixl` for a device's. So the filter `device` picks
 //! those, and the tests in [`devices`].
 //!
+//! `::ucx_tcp`, `::ucx_shm` and `::ucx_cma` are UCX's layers. Most of their tests run only if
+//! `XLANE_TEST_UCX` is `all`.
+//!
 //! The device is the stand-in for ACL, unless `XLANE_TEST_DEVICE` names a real one. A test that this
 //! host cannot run prints a line that starts with `SKIPPED`.
 
@@ -22,6 +25,17 @@ macro_rules! on_every_path {
 }
 
 macro_rules! on_every_host_path {
+    ($($test:tt)*) => {
+        on_every_own_host_path! {
+            $($test)*
+            ucx_tcp: UcxTcp,
+            ucx_shm: UcxShm,
+            ucx_cma: UcxCma,
+        }
+    };
+}
+
+macro_rules! on_every_own_host_path {
     ($($test:tt)*) => {
         on_routes! { $($test)* pooled: Pooled, cma: CrossMemory, ring: Ring, tcp: Tcp, }
     };

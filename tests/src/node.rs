@@ -58,6 +58,9 @@ impl Node {
         let stand_in = (settings.device == Some(TestDevice::StandIn)).then(Session::new);
         command.envs(stand_in.iter().flat_map(Session::environment));
         stand_apart(&mut command);
+        if let Some(layers) = &settings.ucx_layers {
+            command.env("UCX_TLS", layers).env("UCX_NET_DEVICES", "lo");
+        }
         let child = command.stdin(theirs.try_clone().unwrap()).stdout(theirs).spawn().unwrap();
         drop(command);
 

@@ -27,6 +27,8 @@ pub struct Settings {
     pub peer_timeout: Option<Duration>,
     /// Not the builder's: what [`Unit::First`] is.
     pub device: Option<TestDevice>,
+    /// Not the builder's: the layers that UCX may use, as in `UCX_TLS`. It is kept to loopback.
+    pub ucx_layers: Option<String>,
 }
 
 /// Where a region's memory comes from.

@@ -49,6 +49,7 @@ pub(crate) fn report(workspace: &Workspace) -> Result<()> {
         .context("Cargo built no `xlane`")?;
     // Given a secret, it makes none in the user's home.
     let doctor = cmd!(sh, "{xlane} doctor --json").env("XLANE_SECRET", "not used by any link");
+    let doctor = doctor.env("UCX_NET_DEVICES", "lo");
     let findings =
         doctor.read()?.lines().map(serde_json::from_str).collect::<Result<Vec<_>, _>>()?;
     for (target, outcome) in rows(&sh.read_file(record_file(workspace))?, &findings)? {

@@ -32,8 +32,6 @@
 //! Done means arrived; nothing lands after a transfer has ended; every request is answered and
 //! every wait has a deadline. `docs/promises.md` in the repository states all eight promises.
 
-#![forbid(unsafe_code)]
-
 mod calls;
 mod device;
 mod engine;

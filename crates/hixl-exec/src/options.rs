@@ -96,6 +96,8 @@ pub enum Path {
     Ipc,
     /// By HIXL's gets, from one NPU's memory straight into another's.
     Hixl,
+    /// By UCX's gets, on whichever of its layers it chose.
+    Ucx,
 }
 
 /// What links an engine makes and accepts, or what one link is.
@@ -112,6 +114,9 @@ pub enum Transport {
     /// Ascend's fabric for all data, which must be in an NPU's memory, and TCP for control. Both
     /// ends have to ask for it. It has never run on an NPU.
     Hixl,
+    /// UCX for all data, which must be in host memory, and TCP for control. Both ends have to ask
+    /// for it. It has never run on an RDMA card.
+    Ucx,
 }
 
 impl Transport {
@@ -157,6 +162,7 @@ impl fmt::Display for Path {
             Self::Tcp => "tcp",
             Self::Ipc => "ipc",
             Self::Hixl => "hixl",
+            Self::Ucx => "ucx",
         })
     }
 }
@@ -168,6 +174,7 @@ impl fmt::Display for Transport {
             Self::Shm => "shm",
             Self::Tcp => "tcp",
             Self::Hixl => "hixl",
+            Self::Ucx => "ucx",
         })
     }
 }

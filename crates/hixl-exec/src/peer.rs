@@ -33,7 +33,7 @@ impl Peer {
         &self.link.peer.address
     }
 
-    /// What the link is: [`Transport::Shm`] or [`Transport::Tcp`]. Each [`Receipt`] says more.
+    /// What the link is, which is never [`Transport::Auto`]. Each [`Receipt`] says more.
     pub fn transport(&self) -> Transport {
         self.link.transport
     }

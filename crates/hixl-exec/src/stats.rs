@@ -6,7 +6,7 @@ use crate::link::Link;
 use crate::memory::Registry;
 
 const FLOWS: usize = Flow::Copied as usize + 1;
-const PATHS: usize = Path::Hixl as usize + 1;
+const PATHS: usize = Path::Ucx as usize + 1;
 
 /// Counts since an engine started, or since one link was made.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -28,7 +28,7 @@ pub(crate) struct Receipt {
 
 #[pymethods]
 impl Receipt {
-    /// How they moved: "pooled", "cma", "ring", "tcp", "hixl", "ipc" or "local". None if
+    /// How they moved: "pooled", "cma", "ring", "tcp", "ucx", "hixl", "ipc" or "local". None if
     /// there were none.
     #[getter]
     fn path(&self) -> Option<String> {

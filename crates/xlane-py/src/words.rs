@@ -46,7 +46,8 @@ words! {
     }
     Priority as "priority" { "bulk": Self::Bulk, "urgent": Self::Urgent }
     Transport as "transport" {
-        "auto": Self::Auto, "shm": Self::Shm, "tcp": Self::Tcp, "hixl": Self::Hixl,
+        "auto": Self::Auto, "shm": Self::Shm, "tcp": Self::Tcp, "ucx": Self::Ucx,
+        "hixl": Self::Hixl,
     }
     CallerPath as "caller_path" { "auto": Self::Auto, "cma": Self::CrossMemory, "ring": Self::Ring }
     DevicePath as "device_path" { "auto": Self::Auto, "ipc": Self::Ipc, "staged": Self::Staged }

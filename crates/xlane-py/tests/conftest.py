@@ -12,6 +12,7 @@ import pytest
 import xlane
 
 os.environ["XLANE_SECRET"] = "the tests' secret"
+os.environ["UCX_NET_DEVICES"] = "lo"
 
 LONG = 60.0
 

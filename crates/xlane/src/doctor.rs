@@ -2,7 +2,7 @@
 
 use std::{env, fs};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytesize::{ByteSize, KIB, MIB};
 use clap::Args;
 use hixl_exec::{Access, CopyRange, Engine, HostMemory, Path, Piece, Secret};
@@ -83,7 +83,7 @@ fn examine() -> Vec<Finding> {
         (Kind::Transport, "tcp", on_host(Path::Tcp)),
         (Kind::Transport, "ipc", on_accelerator(Path::Ipc)),
         (Kind::Transport, "staged", on_accelerator(Path::Tcp)),
-        (Kind::Transport, "ucx", Err(anyhow!("not in this build"))),
+        (Kind::Transport, "ucx", on_host(Path::Ucx)),
         (Kind::Transport, "hixl", try_hixl(&accelerators)),
         (Kind::Setting, "secret", secret_source()),
         (Kind::Setting, "streaming-stores", streaming_stores()),
@@ -125,6 +125,7 @@ fn try_path(path: Path, device: Device) -> Result<String> {
         Path::Ring => (Transport::Shm, Memory::Caller, CallerPath::Ring),
         Path::Tcp => (Transport::Tcp, Memory::Caller, CallerPath::Auto),
         Path::Hixl => (Transport::Hixl, Memory::Pooled, CallerPath::Auto),
+        Path::Ucx => (Transport::Ucx, Memory::Caller, CallerPath::Auto),
         _ => (Transport::Shm, Memory::Pooled, CallerPath::Auto),
     };
     let link = Link { transport, caller_path, device_path: DevicePath::Ipc };

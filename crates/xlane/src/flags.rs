@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use hixl_exec::{Engine, EngineBuilder};
 use serde::{Deserialize, Serialize};
@@ -23,12 +23,12 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub(crate) fn engine(self) -> Result<EngineBuilder> {
+    pub(crate) fn engine(self) -> EngineBuilder {
         let transport = match self.transport {
             Transport::Auto => hixl_exec::Transport::Auto,
             Transport::Shm => hixl_exec::Transport::Shm,
             Transport::Tcp => hixl_exec::Transport::Tcp,
-            Transport::Ucx => bail!("UCX is not in this build; use --transport auto, shm or tcp"),
+            Transport::Ucx => hixl_exec::Transport::Ucx,
             Transport::Hixl => hixl_exec::Transport::Hixl,
         };
         let caller_path = match self.caller_path {
@@ -41,7 +41,7 @@ impl Link {
             DevicePath::Ipc => hixl_exec::DevicePath::Ipc,
             DevicePath::Staged => hixl_exec::DevicePath::Staged,
         };
-        Ok(Engine::builder().transport(transport).caller_path(caller_path).device_path(device_path))
+        Engine::builder().transport(transport).caller_path(caller_path).device_path(device_path)
     }
 }
 
@@ -54,7 +54,7 @@ pub(crate) enum Transport {
     Shm,
     /// TCP, even on one host
     Tcp,
-    /// Not in this build
+    /// UCX, which both ends must ask for; for host memory
     Ucx,
     /// Ascend's fabric, which both ends must ask for; for an NPU's memory
     Hixl,

@@ -67,7 +67,7 @@ impl Usage {
 impl Side {
     fn new(plan: Plan, secret: Secret, is_source: bool) -> Result<Self> {
         let Plan { payload, link, storage, threads, .. } = plan;
-        let mut builder = link.engine()?.secret(secret);
+        let mut builder = link.engine().secret(secret);
         if let Some(threads) = threads {
             builder = builder.threads(threads.into());
         }

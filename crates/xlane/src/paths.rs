@@ -14,6 +14,7 @@ pub(crate) fn explain(path: Path, device: Device) -> &'static str {
         Path::Ring => "two pipelined copies through a shared ring",
         Path::Tcp => "TCP streams, straight into the receiver's memory",
         Path::Hixl => "HIXL's gets, from one NPU's memory straight into another's",
+        Path::Ucx => "UCX's gets, on the layers that UCX_TLS allows",
         _ => "chosen by the engine",
     }
 }

@@ -36,7 +36,7 @@ impl Serve {
         let (file, header) = cache::open(&self.file)?;
         self.storage.ensure_room(header.file_len(), 0, "serve a smaller file")?;
         let mut builder =
-            Link { transport: self.transport, ..Link::default() }.engine()?.listen(&self.listen);
+            Link { transport: self.transport, ..Link::default() }.engine().listen(&self.listen);
         if let Some(address) = &self.advertise {
             builder = builder.advertise(address);
         }

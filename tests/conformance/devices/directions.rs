@@ -52,7 +52,7 @@ fn check_doors(pair: &Pair) {
 }
 
 /// The route names the host's memory, and the path that it takes as a source.
-#[apply(on_every_host_path)]
+#[apply(on_every_own_host_path)]
 fn all_eight_directions_arrive(route: Route) {
     let (host, from_host) = (backing(route), route.path());
     let over_tcp_or = |path| if route == Route::Tcp { Path::Tcp } else { path };
@@ -64,6 +64,26 @@ fn all_eight_directions_arrive(route: Route) {
     ];
     let nodes = [(); 2].map(|()| free_node(route));
     directions.into_iter().fold(nodes, |nodes, (ends, path)| check(route, nodes, ends, path));
+}
+
+#[test]
+fn ucx_refuses_device_memory_at_either_end_and_the_link_lives_on() {
+    let route = Route::UcxTcp;
+    if !is_available(route) {
+        return;
+    }
+    let node = || stocked(free_node(route), Backing::Pool, SIZE);
+    for pair in [Op::Read, Op::Write].map(|op| Pair::of(route, op, node(), node())) {
+        for node in [&pair.source, &pair.destination] {
+            node.provide("device", FIRST, SIZE, Access::READ_WRITE).unwrap();
+        }
+        let usual = || pair.transfer(&layout::small());
+        let local = Transfer { local: "device".into(), ..usual() };
+        for transfer in [local, Transfer { remote: pair.look_up("device"), ..usual() }] {
+            pair.run(transfer).fails_with(ErrorKind::Unsupported).naming("only host memory");
+        }
+        pair.assert_works();
+    }
 }
 
 #[test]

@@ -149,6 +149,9 @@ fn regions_that_are_closed_leave_nothing_at_either_end(route: Route) {
 /// Other programs use `/dev/shm` too, so this looks at what the nodes hold, and then at names.
 #[apply(on_every_path)]
 fn no_file_is_ever_in_dev_shm(route: Route) {
+    if matches!(route, Route::UcxShm | Route::UcxCma) {
+        return skip("UCX's own segments are outside this promise");
+    }
     for mut pair in Pair::both_ways(route) {
         pair.launch(pair.transfer(&layout::endless()));
         for side in Side::BOTH {

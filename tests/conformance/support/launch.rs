@@ -32,6 +32,7 @@ pub(crate) fn settings(route: Route) -> Settings {
         listen: Some(format!("{}:0", unused_loopback())),
         secret: Some("conformance".into()),
         transport: route.transport(),
+        ucx_layers: route.ucx_layers().map(Into::into),
         caller_path: Some(route.path()),
         device_path: Some(route.path()),
         device: route.is_on_device().then(TestDevice::chosen),
@@ -92,6 +93,7 @@ pub(crate) fn restart(old: &mut Node, route: Route) {
 pub(crate) fn is_available(route: Route) -> bool {
     static CROSS_MEMORY: OnceLock<Result<(), String>> = OnceLock::new();
     static HIXL: OnceLock<Result<(), String>> = OnceLock::new();
+    static UCX: OnceLock<Result<(), String>> = OnceLock::new();
     let read_a_stranger = || {
         let [reader, owner] = [(); 2].map(|()| bare_node(&settings(route)));
         reader.may_read(owner.pid()).map_err(|why| format!("process_vm_readv is forbidden: {why}"))
@@ -107,9 +109,29 @@ pub(crate) fn is_available(route: Route) -> bool {
             TestDevice::Real(id) if id.starts_with("ascend") => HIXL.get_or_init(open_fabric),
             TestDevice::Real(id) => &Err(format!("HIXL is for Ascend, and not for {id}")),
         },
+        Path::Ucx if !is_due_on_ucx(route) => &Err("it needs XLANE_TEST_UCX=all".into()),
+        Path::Ucx => UCX.get_or_init(open_fabric),
         _ => return true,
     };
     allowed.as_ref().map_err(skip).is_ok()
+}
+
+/// By default TCP has all but the largest and the most repetitive tests, and the other layers those
+/// that stop a read. That is as many as CI has time for.
+fn is_due_on_ucx(route: Route) -> bool {
+    let test = std::thread::current();
+    let is_among = |parts: &[&str]| parts.iter().any(|it| test.name().unwrap_or("").contains(it));
+    match route {
+        _ if env::var_os("XLANE_TEST_UCX").is_some_and(|it| it == "all") => true,
+        Route::UcxTcp => !is_among(&[
+            "scale::",
+            "a_whole_cache",
+            "a_lease_that_ends_in",
+            "pending_transfers",
+            "peers_that_are_killed",
+        ]),
+        _ => is_among(&["every_byte_is", "a_read_that_is_ended", "a_source_that_is_closed"]),
+    }
 }
 
 /// Whether the device is the stand-in. If not, the calling test is reported as skipped.

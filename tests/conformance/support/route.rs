@@ -7,6 +7,11 @@ pub(crate) enum Route {
     CrossMemory,
     Ring,
     Tcp,
+    UcxTcp,
+    /// UCX's shared queues, through which the source answers each get.
+    UcxShm,
+    /// UCX's `process_vm_readv`, which like RDMA needs nothing of the source.
+    UcxCma,
     DeviceIpc,
     /// Staged through pinned buffers, as is the next.
     DeviceRing,
@@ -23,6 +28,7 @@ impl Route {
             Self::Tcp | Self::DeviceTcp => Path::Tcp,
             Self::DeviceIpc => Path::Ipc,
             Self::DeviceHixl => Path::Hixl,
+            Self::UcxTcp | Self::UcxShm | Self::UcxCma => Path::Ucx,
         }
     }
 
@@ -30,7 +36,17 @@ impl Route {
         match self.path() {
             Path::Tcp => Transport::Tcp,
             Path::Hixl => Transport::Hixl,
+            Path::Ucx => Transport::Ucx,
             _ => Transport::Auto,
+        }
+    }
+
+    pub(crate) fn ucx_layers(self) -> Option<&'static str> {
+        match self {
+            Self::UcxTcp => Some("tcp"),
+            Self::UcxShm => Some("posix"),
+            Self::UcxCma => Some("posix,cma"),
+            _ => None,
         }
     }
 

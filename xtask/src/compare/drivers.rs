@@ -4,13 +4,14 @@ use anyhow::{Context, Result};
 
 use super::matrix::{Job, Suite};
 use super::sandbox::{Outcome, Sandbox};
-use super::{heap, transfers};
+use super::{heap, transfers, ucx};
 use crate::workspace::Workspace;
 
 pub(super) struct Drivers {
     sandbox: Sandbox,
     transfers: Option<transfers::Drivers>,
     heap: Option<heap::Drivers>,
+    ucx: Option<ucx::Drivers>,
 }
 
 impl Drivers {
@@ -26,7 +27,8 @@ impl Drivers {
             .transpose()?;
         let heap =
             needs(Suite::Heap).then(|| heap::Drivers::prepare(workspace, alone)).transpose()?;
-        Ok(Self { sandbox, transfers, heap })
+        let ucx = needs(Suite::Ucx).then(|| ucx::Drivers::prepare(workspace, alone)).transpose()?;
+        Ok(Self { sandbox, transfers, heap, ucx })
     }
 
     pub(super) fn run(&self, job: Job) -> Result<Outcome> {
@@ -34,6 +36,9 @@ impl Drivers {
         match job {
             Job::Heap(program, ranks) => {
                 self.heap.as_ref().context(UNPREPARED)?.run(&self.sandbox, program, ranks)
+            }
+            Job::Ucx(layer, contestant) => {
+                self.ucx.as_ref().context(UNPREPARED)?.run(&self.sandbox, layer, contestant)
             }
             _ => self.transfers.as_ref().context(UNPREPARED)?.run(&self.sandbox, job),
         }

@@ -7,14 +7,17 @@ use serde::{Deserialize, Serialize};
 
 use super::faults::Fault;
 use super::heap::{Program, Ranks};
+use super::ucx::{Contestant, Layer};
 
-/// A half of the comparison, with peers of its own.
+/// A part of the comparison, with peers of its own.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub(super) enum Suite {
     /// The transfer engine, beside NIXL, Mooncake and the limits of this host
     Transfers,
     /// The symmetric heap and its collectives, beside Open MPI
     Heap,
+    /// The UCX transport, beside NIXL and `ucx_perftest` on the same layer
+    Ucx,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
@@ -143,22 +146,31 @@ pub(super) enum Job {
     /// An accident that a peer is only watched in.
     Fault(Peer, Fault),
     Heap(Program, Ranks),
+    Ucx(Layer, Contestant),
 }
 
 impl Job {
     pub(super) fn is_xlane(self) -> bool {
-        self.path().is_some() || matches!(self, Self::Heap(program, _) if program.is_xlane())
+        self.path().is_some()
+            || matches!(self, Self::Heap(program, _) if program.is_xlane())
+            || matches!(self, Self::Ucx(_, Contestant::Xlane(..)))
     }
 
     pub(super) fn suite(self) -> Suite {
-        if let Self::Heap(..) = self { Suite::Heap } else { Suite::Transfers }
+        match self {
+            Self::Heap(..) => Suite::Heap,
+            Self::Ucx(..) => Suite::Ucx,
+            _ => Suite::Transfers,
+        }
     }
 
     /// The path that xlane is asked to take.
     pub(super) fn path(self) -> Option<Path> {
         match self {
             Self::Python(path, ..) | Self::Rust(path, ..) | Self::Promise(path, _) => Some(path),
-            Self::Peer(..) | Self::Limits(_) | Self::Fault(..) | Self::Heap(..) => None,
+            Self::Peer(..) | Self::Limits(_) | Self::Fault(..) | Self::Heap(..) | Self::Ucx(..) => {
+                None
+            }
         }
     }
 
@@ -166,7 +178,11 @@ impl Job {
     pub(super) fn workload(self) -> Option<Workload> {
         match self {
             Self::Python(_, it, _) | Self::Rust(_, it, _) | Self::Peer(_, it, _) => Some(it),
-            Self::Limits(_) | Self::Promise(..) | Self::Fault(..) | Self::Heap(..) => None,
+            Self::Limits(_)
+            | Self::Promise(..)
+            | Self::Fault(..)
+            | Self::Heap(..)
+            | Self::Ucx(..) => None,
         }
     }
 }
@@ -214,6 +230,7 @@ impl fmt::Display for Job {
             Self::Promise(path, fault) => write!(f, "xlane {path} {fault}"),
             Self::Fault(peer, fault) => write!(f, "{peer} {fault}"),
             Self::Heap(program, ranks) => write!(f, "{program}, {ranks} ranks"),
+            Self::Ucx(layer, contestant) => write!(f, "{contestant} on UCX's {layer}"),
         }
     }
 }

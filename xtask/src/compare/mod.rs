@@ -15,6 +15,7 @@ mod sandbox;
 mod statistics;
 mod targets;
 mod transfers;
+mod ucx;
 
 #[cfg(test)]
 mod fixture;

@@ -5,13 +5,14 @@ use clap::ValueEnum;
 use super::faults::Fault;
 use super::heap::Ranks;
 use super::matrix::{Job, Op, Path, Peer, Suite, Workload};
+use super::ucx;
 
 #[derive(clap::Args)]
 pub(super) struct Selection {
     /// Interleaved rounds; a ratio is the median over them
     #[arg(long, default_value_t = 5)]
     rounds: u32,
-    /// Run this half of the comparison [default: whichever other flags narrow, else both]
+    /// Run this part of the comparison [default: whichever other flags narrow, else all]
     #[arg(long = "suite", value_name = "SUITE", value_delimiter = ',')]
     suites: Vec<Suite>,
     /// Run the heap only with these numbers of ranks
@@ -43,6 +44,7 @@ impl Selection {
             let mut jobs: Vec<_> = chosen(&self.workloads)
                 .flat_map(|workload| self.jobs(workload))
                 .chain(chosen(&self.ranks).flat_map(heap_jobs))
+                .chain(ucx::jobs())
                 .filter(|&job| self.includes(job.suite()) && (round == 1 || self.repeats(job)))
                 .collect();
             // Nobody always runs first, so a steady drift favours nobody.
@@ -68,6 +70,7 @@ impl Selection {
             let is_narrowed = match suite {
                 Suite::Transfers => self.workloads.len() + self.paths.len() + self.ops.len() > 0,
                 Suite::Heap => !self.ranks.is_empty(),
+                Suite::Ucx => false,
             };
             is_narrowed || self.suites.contains(&suite)
         };
@@ -107,7 +110,7 @@ impl Selection {
                 workload == Workload::R1 && chosen(&self.paths).any(|path| path == Path::Pooled)
             }
             Job::Promise(..) | Job::Fault(..) => false,
-            Job::Heap(..) => true,
+            Job::Heap(..) | Job::Ucx(..) => true,
         }
     }
 
@@ -173,9 +176,10 @@ mod tests {
                 "1 xlane bench shmem, 64 ranks",
             ]
         );
-        let halves = [plan("--suite transfers --rounds 1"), plan("--suite heap --rounds 1")];
-        assert!(halves[1].iter().all(|line| line.ends_with("ranks")));
-        assert_eq!(halves.concat(), plan("--rounds 1"));
+        let parts =
+            ["transfers", "heap", "ucx"].map(|it| plan(&format!("--suite {it} --rounds 1")));
+        assert!(parts[1].iter().all(|line| line.ends_with("ranks")));
+        assert_eq!(parts.concat(), plan("--rounds 1"));
     }
 
     #[test]

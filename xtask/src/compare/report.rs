@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use clap::ValueEnum;
 
 use super::faults::{self, Fault};
-use super::heap;
 use super::markdown::{ABSENT, figure, section};
 use super::matrix::{Job, Op, Path, Peer, Suite, Workload};
 use super::results::Results;
 use super::statistics::Spread;
 use super::targets::{self, Target};
+use super::{heap, ucx};
 
 const MIB: f64 = 1024.0 * 1024.0;
 const FROM_PYTHON: &str = "Every transfer engine is called from Python, unless a table says Rust. ";
@@ -33,10 +33,12 @@ pub(super) fn render(results: &Results) -> String {
         report.promises(),
         report.late_bytes(),
         heap::sections(&mut report),
+        ucx::section_of(&mut report),
     ];
     let (peers, callers) = match (results.has(Suite::Transfers), results.has(Suite::Heap)) {
         (false, true) => ("Open MPI", ""),
         (true, true) => ("NIXL, Mooncake and Open MPI", FROM_PYTHON),
+        (false, false) if results.has(Suite::Ucx) => ("NIXL and UCX", ""),
         (_, false) => ("NIXL and Mooncake", FROM_PYTHON),
     };
     format!(

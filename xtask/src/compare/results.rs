@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 use super::host::Host;
 use super::matrix::{Job, Suite, Workload};
 use super::sandbox::Outcome;
+use super::ucx::Contestant;
 
 /// A line as its driver printed it, with the round and the job that it came from.
 #[derive(Debug, Serialize, Deserialize)]
@@ -36,13 +37,18 @@ impl Row {
         if let Some(error) = self.text("error") {
             return Some(error.to_owned());
         }
-        let is_accident = matches!(self.job, Job::Promise(..) | Job::Fault(..));
-        if !is_accident && self.fields.get("verified") != Some(&Value::Bool(true)) {
+        // `ucx_perftest` checks no bytes.
+        let is_exempt = matches!(
+            self.job,
+            Job::Promise(..) | Job::Fault(..) | Job::Ucx(_, Contestant::Perftest)
+        );
+        if !is_exempt && self.fields.get("verified") != Some(&Value::Bool(true)) {
             return Some("the bytes failed verification".to_owned());
         }
         let figures = match self.job.suite() {
             Suite::Transfers => self.job.workload().map_or(&[][..], Workload::figures),
             Suite::Heap => &["us"],
+            Suite::Ucx => &["gbps"],
         };
         if let Some(key) = figures.iter().find(|key| self.number(key).is_none()) {
             return Some(format!("it reported no `{key}`"));
@@ -157,7 +163,7 @@ impl Results {
 
     /// The most times that an engine ran one workload.
     pub(super) fn rounds(&self) -> usize {
-        let is_timed = |job: &Job| job.workload().is_some() || job.suite() == Suite::Heap;
+        let is_timed = |job: &Job| job.workload().is_some() || job.suite() != Suite::Transfers;
         let rounds = |job| {
             let rows = self.rows.iter().filter(|row| row.job == job);
             rows.map(|row| row.round).collect::<BTreeSet<_>>().len()

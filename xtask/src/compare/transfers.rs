@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use xshell::cmd;
+use xshell::{Shell, cmd};
 
 use super::matrix::{Job, Path, Peer, Workload};
 use super::sandbox::{Outcome, Sandbox};
@@ -43,9 +43,7 @@ impl Drivers {
             venv::ensure(sh, &cache.join("alone"), &[venv::NUMPY])?
         } else {
             MOONCAKE_LIBRARIES.check(sh)?;
-            // NIXL asks for PyTorch, which host-memory transfers never touch.
-            let pip_args = [&["--no-deps", venv::NUMPY][..], &PEER_WHEELS].concat();
-            venv::ensure(sh, &cache.join("venv"), &pip_args)?
+            install_peers(sh)?
         };
 
         let limits = cfg!(target_arch = "x86_64")
@@ -95,7 +93,7 @@ impl Drivers {
                 let limits = self.limits.clone().context("limits.c needs x86-64")?;
                 (vec![limits.into()], workload.to_string())
             }
-            Job::Heap(..) => bail!("{job} is no transfer"),
+            Job::Heap(..) | Job::Ucx(..) => bail!("{job} is of another suite"),
         };
         words.extend(args.split_whitespace().map(OsString::from));
         sandbox.run(&words, DEADLINE)
@@ -107,6 +105,13 @@ impl Drivers {
         env.chain([self.python.clone().into(), "-B".into(), self.sources.join(name).into()])
             .collect()
     }
+}
+
+/// Gives the interpreter that has them.
+pub(super) fn install_peers(sh: &Shell) -> Result<PathBuf> {
+    // NIXL asks for PyTorch, which host-memory transfers never touch.
+    let pip_args = [&["--no-deps", venv::NUMPY][..], &PEER_WHEELS].concat();
+    venv::ensure(sh, &venv::cache_dir(sh, "peers")?.join("venv"), &pip_args)
 }
 
 fn xlane_args(path: Path) -> &'static str {

@@ -9,7 +9,7 @@ use xlane_net::{Address, Listener, Secret, Server};
 
 use super::{Core, Engine, Running};
 use crate::device::Stations;
-use crate::fabric::{Carrier, Hixl};
+use crate::fabric::{Carrier, Hixl, Ucx};
 use crate::link::setup;
 use crate::mail::Mailroom;
 use crate::memory::Registry;
@@ -98,7 +98,8 @@ impl EngineBuilder {
     }
 
     /// The bulk TCP streams of a link that this engine dials; the default is one for each thread,
-    /// up to 4. Each lets one more core work on the link, and costs two connections.
+    /// up to 4. Each lets one more core work on the link, and costs two connections. On UCX,
+    /// it is the most workers that get for each link.
     pub fn tcp_streams(self, streams: usize) -> Self {
         Self { tcp_streams: Some(streams), ..self }
     }
@@ -132,6 +133,7 @@ impl EngineBuilder {
 
         let carrier = match transport {
             Transport::Auto | Transport::Shm | Transport::Tcp => None,
+            Transport::Ucx => Some(Carrier::new(Ucx::open()?)),
             Transport::Hixl => {
                 Some(Carrier::new(Hixl::open(&self.hixl_endpoints, bound, &address)?))
             }

@@ -17,6 +17,7 @@ mod getter;
 mod hixl;
 mod lender;
 mod queue;
+mod ucx;
 
 use std::any::Any;
 use std::borrow::Cow;
@@ -29,6 +30,7 @@ pub(crate) use enrolment::Enrolment;
 pub(crate) use hixl::Hixl;
 pub(crate) use lender::Lender;
 pub(crate) use queue::Queue;
+pub(crate) use ucx::Ucx;
 use xlane_core::{CopyRange, Result};
 
 use crate::Path;

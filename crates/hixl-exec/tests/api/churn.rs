@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use hixl_exec::{Access, Engine, ErrorKind, Options, Peer, Priority, Region, Result};
 
-use crate::fixture::{LONG, PATHS, Pair, contents, eventually, piece};
+use crate::fixture::{LONG, Pair, contents, eventually, paths, piece};
 
 const THREADS: u64 = 4;
 const ROUNDS: u8 = 250;
@@ -84,7 +84,7 @@ fn churn(seed: u64, pair: &Pair, link: &Mutex<Peer>) -> usize {
 
 #[test]
 fn accidents_at_random_corrupt_nothing_and_leave_nothing_pending() {
-    for path in PATHS {
+    for path in paths() {
         let pair = Pair::new(path, THREADS * SHARE);
         let link = Mutex::new(pair.peer.clone());
         let done: usize = thread::scope(|scope| {

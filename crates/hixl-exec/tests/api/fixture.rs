@@ -6,7 +6,15 @@ use hixl_exec::{
 };
 
 pub(crate) const LONG: Duration = Duration::from_secs(60);
-pub(crate) const PATHS: [Path; 4] = [Path::Pooled, Path::CrossMemory, Path::Ring, Path::Tcp];
+/// Set when [`ucx`](crate::ucx) runs the tests again.
+pub(crate) const ON_UCX: &str = "XLANE_TEST_ON_UCX";
+
+pub(crate) fn paths() -> Vec<Path> {
+    match std::env::var_os(ON_UCX) {
+        Some(_) => vec![Path::Ucx],
+        None => vec![Path::Pooled, Path::CrossMemory, Path::Ring, Path::Tcp],
+    }
+}
 
 pub(crate) fn settings() -> EngineBuilder {
     Engine::builder().secret(Secret::new("api tests").unwrap())
@@ -26,6 +34,7 @@ impl Pair {
     pub(crate) fn new(path: Path, len: u64) -> Self {
         let settings = match path {
             Path::Tcp => settings().transport(Transport::Tcp),
+            Path::Ucx => settings().transport(Transport::Ucx),
             Path::Ring => settings().caller_path(CallerPath::Ring),
             _ => settings().caller_path(CallerPath::CrossMemory),
         };

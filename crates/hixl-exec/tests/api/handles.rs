@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use hixl_exec::{ErrorKind, Options, Path, Peer, Piece, Priority};
 
-use crate::fixture::{LONG, PATHS, Pair, contents, eventually, kind, pattern, piece, settings};
+use crate::fixture::{LONG, Pair, contents, eventually, kind, paths, pattern, piece, settings};
 
 const SIZE: u64 = 1 << 20;
 
@@ -34,7 +34,7 @@ fn block_on<T>(future: impl Future<Output = T>) -> T {
 
 #[test]
 fn a_whole_exchange_can_be_awaited_with_no_runtime() {
-    for path in PATHS {
+    for path in paths() {
         let Pair { local, ours, theirs, .. } = &Pair::new(path, SIZE);
         let exchange = async {
             let peer = ours.start_connect(theirs.address(), LONG)?.await?;
@@ -59,7 +59,7 @@ fn a_timeout_runs_though_nobody_waits() {
 
 #[test]
 fn cancelling_or_dropping_a_read_stops_its_bytes() {
-    for (path, drops) in PATHS.into_iter().flat_map(|path| [(path, false), (path, true)]) {
+    for (path, drops) in paths().into_iter().flat_map(|path| [(path, false), (path, true)]) {
         let Pair { peer, local, remote, .. } = &Pair::new(path, SIZE);
         let read = peer.start_read(local, remote, &endless(), LONG).unwrap();
         eventually(|| contents(local)[0] != 0);
@@ -123,7 +123,7 @@ fn a_waker_may_call_back_into_the_engine() {
 fn each_priority_gets_through_an_endless_run_of_the_other() {
     use Priority::{Bulk, Urgent};
     for (path, [first, second]) in
-        PATHS.into_iter().flat_map(|path| [(path, [Bulk, Urgent]), (path, [Urgent, Bulk])])
+        paths().into_iter().flat_map(|path| [(path, [Bulk, Urgent]), (path, [Urgent, Bulk])])
     {
         let Pair { peer, local, remote, .. } = &Pair::new(path, SIZE);
         let options = |priority| Options::new(LONG).priority(priority);

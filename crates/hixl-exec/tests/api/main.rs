@@ -9,3 +9,4 @@ mod handles;
 mod links;
 mod regions;
 mod transfers;
+mod ucx;

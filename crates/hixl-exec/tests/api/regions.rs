@@ -1,6 +1,6 @@
 use hixl_exec::{Access, ErrorKind, Path};
 
-use crate::fixture::{LONG, PATHS, Pair, contents, kind, pattern, piece, settings};
+use crate::fixture::{LONG, Pair, contents, kind, paths, pattern, piece, settings};
 
 #[test]
 fn a_refused_buffer_comes_back() {
@@ -32,7 +32,7 @@ fn a_region_outlives_its_engine() {
 
 #[test]
 fn views_nest_overlap_and_close_with_their_parent() {
-    for path in PATHS {
+    for path in paths() {
         let Pair { peer, local, target, ours: _ours, theirs, .. } = Pair::new(path, 100);
         let outer = target.view("outer", 10..60, Access::READ).unwrap();
         let inner = outer.view("inner", 5..15, Access::READ_WRITE).unwrap();
@@ -59,7 +59,7 @@ fn views_nest_overlap_and_close_with_their_parent() {
 
 #[test]
 fn a_grant_covers_its_ranges_until_it_is_revoked() {
-    for path in PATHS {
+    for path in paths() {
         let Pair { peer, local, target, theirs, .. } = &Pair::new(path, 100);
         let grant = target.grant([40..50, 10..20, 20..30], Access::READ).unwrap();
         let leased = peer.redeem(&grant.ticket(), LONG).unwrap();

@@ -4,7 +4,7 @@ use hixl_exec::{Access, CopyRange, ErrorKind, Options, Path, Piece, Priority};
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 
-use crate::fixture::{LONG, PATHS, Pair, contents, kind, pattern, piece, settings};
+use crate::fixture::{LONG, Pair, contents, kind, paths, pattern, piece, settings};
 
 const SIZE: u64 = 4 << 20;
 
@@ -28,7 +28,7 @@ fn scattered() -> impl Strategy<Value = Vec<Piece>> {
 #[test]
 fn every_path_matches_a_plain_loop_in_both_directions() {
     let (source, zeros) = (pattern(SIZE), vec![0; SIZE as usize]);
-    for path in PATHS {
+    for path in paths() {
         let pair = Pair::new(path, SIZE);
         let back = &pair.theirs.peers()[0];
         let ours = back.region("kv", LONG).unwrap();
@@ -67,7 +67,7 @@ fn every_path_matches_a_plain_loop_in_both_directions() {
 #[test]
 fn many_threads_share_one_link() {
     const SHARE: u64 = SIZE / 8;
-    for path in PATHS {
+    for path in paths() {
         let pair = Pair::new(path, SIZE);
         thread::scope(|scope| {
             for start in (0..SIZE).step_by(SHARE as usize) {
@@ -108,7 +108,7 @@ fn the_path_for_caller_memory_follows_the_pieces() {
 
 #[test]
 fn submitting_does_not_allocate_for_each_piece() {
-    for path in PATHS {
+    for path in paths() {
         let pair = Pair::new(path, SIZE);
         let pieces: Vec<_> = (0..100_000).map(|n| piece(n * 16, n * 32, 8)).collect();
         let transfer = || assert!(pair.peer.read(&pair.local, &pair.remote, &pieces, LONG).is_ok());

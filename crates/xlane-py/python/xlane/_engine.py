@@ -17,14 +17,14 @@ class Engine(Closing):
     `listen` is where it listens; port 0 takes any free one. `advertise` is the address that it
     gives out, if that differs. Peers must hold the same `secret`: by default `XLANE_SECRET`, or
     else a file that is made for each user. `threads` move bytes, by default one for each core up
-    to 8. A peer that is silent for `peer_timeout` is disconnected. The "hixl" `transport` has
-    to be asked for at both ends, and carries only the memory of Ascend NPUs.
+    to 8. A peer that is silent for `peer_timeout` is disconnected. As a `transport`, "ucx" (for
+    host memory) or "hixl" (for that of Ascend NPUs) has to be asked for at both ends.
     """
 
     def __init__(
         self,
         listen: str = "127.0.0.1:0",
-        transport: Literal["auto", "shm", "tcp", "hixl"] = "auto",
+        transport: Literal["auto", "shm", "tcp", "ucx", "hixl"] = "auto",
         *,
         advertise: str | None = None,
         secret: str | bytes | None = None,

@@ -27,7 +27,7 @@ class Peer(Closing):
         return self._native.address
 
     @property
-    def transport(self) -> Literal["shm", "tcp", "hixl"]:
+    def transport(self) -> Literal["shm", "tcp", "ucx", "hixl"]:
         """What the link runs on. Each transfer's `Receipt.path` says more."""
         return self._native.transport
 

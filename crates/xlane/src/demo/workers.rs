@@ -43,7 +43,7 @@ struct Worker {
 
 impl Worker {
     fn new(plan: &Plan, secret: Secret, id: ClusterId, role: fsm_comm::Role) -> Result<Self> {
-        let (prompt, engine) = (plan.prompt()?, plan.link.engine()?.secret(secret).build()?);
+        let (prompt, engine) = (plan.prompt()?, plan.link.engine().secret(secret).build()?);
         let region = plan.storage.region(&engine, "kv", prompt.region_len, Access::empty())?;
         let cluster = Cluster::new(&engine, id, role)?;
         let register = |(id, Stack { spec, offsets, .. }): (u64, &Stack)| {

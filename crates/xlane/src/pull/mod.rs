@@ -57,7 +57,7 @@ impl Pull {
 
     fn pull(&self) -> Result<()> {
         let start = Instant::now();
-        let (builder, device) = (self.link.engine()?, self.device.open()?);
+        let (builder, device) = (self.link.engine(), self.device.open()?);
         let mut out = OutFile::create(&self.out).with_context(|| self.cannot_write())?;
         let engine = builder.peer_timeout(self.timeout.max(LEAST_PEER_TIMEOUT)).build()?;
         let peer = engine.connect(&self.address, self.timeout)?;

@@ -48,7 +48,7 @@ fn the_doctor_tells_what_works_from_what_does_not() {
     for name in ["host", "pooled", "ring", "tcp"] {
         assert_has(finding(name), json!({"works": true}));
     }
-    assert_has(finding("ucx"), json!({"works": false, "detail": "not in this build"}));
+    assert_has(finding("ucx"), json!({"works": has_ucx()}));
     assert_has(finding("secret"), json!({"kind": "setting", "works": false}));
     assert_says(&xlane("doctor").succeeds(), "from XLANE_SECRET");
 }

@@ -35,7 +35,21 @@ pub(crate) fn xlane(args: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_xlane"));
     command.args(args.split_whitespace()).env_clear();
     command.env("HOME", "/dev/null").env("XLANE_SECRET", "the tests' secret");
+    // UCX would otherwise listen on every interface.
+    command.env("UCX_NET_DEVICES", "lo");
     command
+}
+
+/// Whether UCX is installed. If not, the calling test is reported as skipped.
+pub(crate) fn has_ucx() -> bool {
+    let output = xlane("bench transfer --workload connect --transport ucx").output().unwrap();
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    let is_missing = complaint.contains("cannot open UCX");
+    if is_missing {
+        let line = format!("\nSKIPPED {}: {complaint}", thread::current().name().unwrap());
+        io::Write::write_all(&mut io::stderr(), line.as_bytes()).unwrap();
+    }
+    !is_missing
 }
 
 pub(crate) trait Run {

@@ -55,6 +55,17 @@ fn the_sample_arrives_unchanged_on_every_path() {
 }
 
 #[test]
+fn the_sample_arrives_over_ucx_if_both_ends_ask_for_it() {
+    if !has_ucx() {
+        return;
+    }
+    let (server, folder) = (Server::start(SAMPLE, "--transport ucx"), Folder::new());
+    server.pull(&folder.path("out"), "").fails("transport is auto and the peer's is ucx");
+    assert_says(&server.pull(&folder.path("out"), "--transport ucx").succeeds(), "path ucx\n");
+    assert_same_file(folder.path("out"), SAMPLE);
+}
+
+#[test]
 fn odd_files_arrive_unchanged_and_pass_the_demo() {
     let long_metadata = format!(r#"{{"__metadata__":{{"prompt":"{}"}}}}"#, "x".repeat(9 << 20));
     let files = [

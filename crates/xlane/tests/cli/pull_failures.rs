@@ -59,7 +59,6 @@ fn a_refused_pull_harms_nothing() {
     let (server, folder) = (Server::start(SAMPLE, ""), Folder::new());
     let out = folder.write("out", "old");
     server.pull(&out, "").env("XLANE_SECRET", "another").fails("secret");
-    server.pull(&out, "--transport ucx").fails("UCX is not in this build");
     server.pull(&out, "--layers 30..32").fails("it has 0..30");
     xlane(&format!("serve --listen {}", server.address)).arg(SAMPLE).fails("choose another port");
 

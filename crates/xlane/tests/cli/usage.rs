@@ -30,9 +30,11 @@ fn a_usage_mistake_is_one_line_and_status_2() {
 }
 
 #[test]
-fn every_command_says_that_ucx_is_not_built() {
+fn every_command_says_where_it_looked_for_ucx() {
     for command in ["demo", "bench transfer --workload ping", "bench kv --keys 1"] {
-        xlane(command).args(["--transport", "ucx"]).fails("UCX is not in this build");
+        let mut command = xlane(command);
+        command.args(["--transport", "ucx"]).env("XLANE_UCX_LIBRARY", "/absent/libucp.so");
+        command.fails("or set XLANE_UCX_LIBRARY. Tried /absent/libucp.so");
     }
 }
 

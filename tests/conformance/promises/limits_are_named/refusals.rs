@@ -75,8 +75,10 @@ fn a_timeout_of_any_length_is_accepted(route: Route) {
 
 #[apply(on_every_path)]
 fn running_out_of_descriptors_refuses_new_links_and_keeps_old_ones(route: Route) {
-    let mut pair = Pair::new(route, Op::Read);
-    // A fabric connects at the link's first transfer.
+    // Each of a fabric's clients connects at its first transfer.
+    let tcp_streams = route.ucx_layers().map(|_| 1);
+    let node = || node_with(route, &Settings { tcp_streams, ..settings(route) });
+    let mut pair = Pair::of(route, Op::Read, node(), node());
     pair.assert_works();
     let connect = |_| pair.initiator().connect(pair.target().address(), PATIENCE);
     // Each limit makes a link run out at another step.

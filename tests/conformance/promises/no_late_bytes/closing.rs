@@ -97,14 +97,14 @@ fn a_source_that_is_closed_in_flight_fails_the_transfer(route: Route) {
 fn a_lease_that_ends_in_the_middle_of_a_copy_is_not_delivered(route: Route) {
     let pair = Pair::new(route, Op::Read);
     let slots = [0, 1].map(|slot| Run { from: 0, to: slot * MIB, len: 512 * KIB });
-    let mut rounds_with_a_good_read = 0;
+    let (mut rounds_with_a_good_read, mut head_start) = (0, Duration::from_millis(3));
     eventually("enough leases have ended under their reader", || {
         pair.source.fill_range(Sent, 0..MIB);
         let remote = pair.grant_all();
         let reads = slots.map(|slot| Transfer { remote, ..pair.transfer(&[slot]) });
         let (done, refusal) = thread::scope(|scope| {
             let reader = scope.spawn(|| pair.destination.run_until_failure(reads.into()));
-            thread::sleep(Duration::from_millis(3));
+            thread::sleep(head_start);
             pair.destination.freeze();
             pair.source.revoke();
             pair.source.fill_range(Reused, 0..MIB);
@@ -115,6 +115,9 @@ fn a_lease_that_ends_in_the_middle_of_a_copy_is_not_delivered(route: Route) {
         if let Some(last_good) = done.checked_sub(1) {
             pair.destination.assert_has(Sent, &[slots[last_good % 2]]);
             rounds_with_a_good_read += 1;
+        } else {
+            // A fabric may have to connect again first.
+            head_start += head_start / 4;
         }
         rounds_with_a_good_read == 20
     });

@@ -144,7 +144,7 @@ fn words(variables: &[&str], program: &Path, args: &str) -> Vec<OsString> {
     env.chain([program.into()]).chain(args.split_whitespace().map(OsString::from)).collect()
 }
 
-fn install_open_mpi(sh: &Shell, prefix: &Path) -> Result<()> {
+pub(in crate::compare) fn install_open_mpi(sh: &Shell, prefix: &Path) -> Result<()> {
     let (stamp, wanted) = (prefix.join("packages"), OPEN_MPI.join(" "));
     if sh.read_file(&stamp).is_ok_and(|installed| installed == wanted) {
         return Ok(());

@@ -9,7 +9,7 @@ use std::fmt;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::drivers::{Drivers, OPEN_MPI};
+pub(super) use self::drivers::{Drivers, OPEN_MPI, install_open_mpi};
 pub(super) use self::report::sections;
 use super::matrix::write_value;
 

@@ -74,7 +74,7 @@ impl Role for RankProcess {
     fn start(setup: Setup, secret: Secret) -> Result<Self> {
         let engine = setup
             .link
-            .engine()?
+            .engine()
             .listen(SocketAddr::new(setup.ip, 0).to_string())
             .secret(secret)
             .build()?;

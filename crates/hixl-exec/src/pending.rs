@@ -80,7 +80,8 @@ impl<T> Pending<T> {
     pub fn finishes_within(&self, patience: Duration) -> bool {
         let State::Running { outcome, limit, link } = &self.0 else { return true };
         if let Some(link) = link.as_ref().filter(|_| !patience.is_zero()) {
-            link.attend().poll_until(|| outcome.is_finished());
+            link.attend()
+                .poll_until(patience.min(limit.deadline.remaining()), || outcome.is_finished());
         }
         let until = Deadline::after(patience);
         if !outcome.wait(until.min(limit.deadline)) && limit.deadline.has_passed() {

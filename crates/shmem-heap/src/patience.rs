@@ -45,11 +45,17 @@ pub(crate) trait Awaited {
 
     /// Called before the waiter stops polling for a while.
     fn rest(&mut self) {}
+
+    /// Whether polling has done work for other ranks since this was last asked.
+    fn has_served(&mut self) -> bool {
+        false
+    }
 }
 
 /// A wait in which the waiter reads the network itself.
 struct Attended<'a, A> {
     attention: Attention<'a>,
+    has_served: bool,
     awaited: A,
 }
 
@@ -57,7 +63,7 @@ impl<A: Awaited> Awaited for Attended<'_, A> {
     type Output = A::Output;
 
     fn poll(&mut self) -> Option<A::Output> {
-        self.attention.poll();
+        self.has_served |= self.attention.poll();
         self.awaited.poll()
     }
 
@@ -73,6 +79,10 @@ impl<A: Awaited> Awaited for Attended<'_, A> {
 
     fn rest(&mut self) {
         self.attention.rest();
+    }
+
+    fn has_served(&mut self) -> bool {
+        std::mem::take(&mut self.has_served)
     }
 }
 
@@ -110,7 +120,12 @@ impl Patience {
         timeout: Duration,
         awaited: A,
     ) -> Result<A::Output> {
-        self.spin_and_wait(ATTENDED_SPINS, bell, timeout, Attended { attention, awaited })
+        self.spin_and_wait(
+            ATTENDED_SPINS,
+            bell,
+            timeout,
+            Attended { attention, has_served: false, awaited },
+        )
     }
 
     #[inline]
@@ -160,7 +175,7 @@ impl Patience {
                 return Err(Error::new(ErrorKind::Cancelled, message));
             }
             // After a ring, more are likely, and each costs the ringer a system call if we sleep.
-            is_busy = bell.sleep(armed, nap.min(deadline.remaining()));
+            is_busy = awaited.has_served() || bell.sleep(armed, nap.min(deadline.remaining()));
             nap = (nap * 2).min(LAST_NAP);
         }
     }
@@ -178,13 +193,18 @@ impl Patience {
             self.penalty.store(penalty - penalty.div_ceil(32), Relaxed);
         }
         let start = Instant::now();
-        let mut before = start;
+        let (mut before, mut needed) = (start, start);
         loop {
             if let Some(output) = awaited.poll() {
                 return Some(output);
             }
-            if before - start > awake {
+            if before - needed > awake || before - start > LAST_NAP {
                 return None;
+            }
+            if awaited.has_served() {
+                before = Instant::now();
+                needed = before;
+                continue;
             }
             if may_yield {
                 thread::yield_now()

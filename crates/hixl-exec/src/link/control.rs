@@ -42,7 +42,7 @@ struct List {
 }
 
 impl Outbox {
-    fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.bytes.is_empty() && self.urgent_lists.is_empty() && self.bulk_lists.is_empty()
     }
 

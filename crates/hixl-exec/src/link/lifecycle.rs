@@ -101,7 +101,8 @@ impl Wiring {
             lane_tasks: core.runtime.reserve_lanes(self.lanes.len()),
             outbox: Default::default(),
             inbox: Default::default(),
-            muted: Default::default(),
+            muting: Default::default(),
+            reins: Default::default(),
             admission: Default::default(),
             windows: Default::default(),
             loans: Default::default(),
@@ -124,8 +125,10 @@ impl Wiring {
         core.adopt(&link)?;
 
         link.beat(Duration::ZERO);
+        let has_lone_lane = self.lanes.len() == 1 && link.transport == Transport::Tcp;
         for (index, pipes) in self.lanes.into_iter().enumerate() {
-            link.lane_tasks[index].spawn(Lane::new(link.clone(), index, pipes));
+            let (lane, task) = (Lane::new(link.clone(), index, pipes), &link.lane_tasks[index]);
+            if has_lone_lane { task.spawn(link.reins.share(lane)) } else { task.spawn(lane) }
         }
         let ending = Ending(link.clone());
         link.control_task.spawn(Control { pipe: control, neighbour, ending });
@@ -145,7 +148,7 @@ struct Control {
 impl Task for Control {
     fn step(&mut self) -> Step {
         let link = &self.ending.0;
-        match !link.is_muted() && link.progress(&self.pipe) {
+        match !link.muting.defer() && link.progress(&self.pipe) {
             _ if link.is_released() => Step::Finished,
             true => Step::Worked,
             false => Step::Idle,

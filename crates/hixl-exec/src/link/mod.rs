@@ -18,7 +18,7 @@ mod ring_pipe;
 pub(crate) mod setup;
 mod windows;
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 pub use attending::Attending;
@@ -33,8 +33,10 @@ pub(crate) use windows::Permit;
 use xlane_core::{Error, Priority, Result};
 
 use self::admission::Admission;
+use self::attending::Muting;
 use self::control::{Inbox, Outbox};
 use self::imports::Imports;
+use self::lane::Reins;
 use self::lifecycle::Lifecycle;
 use self::loans::Loans;
 use self::pipe::Pipe;
@@ -71,7 +73,8 @@ pub(crate) struct Link {
 
     outbox: Mutex<Outbox>,
     inbox: Mutex<Inbox>,
-    muted: AtomicBool,
+    muting: Muting,
+    reins: Reins,
     admission: Mutex<Admission>,
     windows: Windows,
     loans: Loans,
@@ -168,7 +171,14 @@ impl Link {
             return self.expose(&job);
         }
         self.feeds(job.priority).lock().push(job);
-        self.lane_tasks.iter().for_each(TaskHandle::kick);
+        if !self.reins.call() {
+            self.lane_tasks.iter().for_each(TaskHandle::kick);
+        }
+    }
+
+    /// Notes that the peer is about to send on the lanes.
+    pub(crate) fn expect_chunks(&self) {
+        self.reins.call();
     }
 
     fn feeds(&self, priority: Priority) -> &Mutex<Backlog<Job>> {

@@ -59,9 +59,13 @@ impl Pipe {
         self.rings.iter().for_each(|rings| rings.answer_bell(self.socket.as_fd()));
     }
 
-    /// Has short frames on a TCP socket signal nobody, or signal again. Says whether it is one.
-    pub(super) fn mute(&self, muted: bool) -> bool {
-        let bytes = if muted { u16::MAX } else { 1 };
+    /// Has the pipe signal what it holds, and whatever comes.
+    pub(super) fn unmute(&self) {
+        self.mute(1);
+    }
+
+    /// Has a plain TCP socket signal only once it holds `bytes`. Says whether it is one.
+    pub(super) fn mute(&self, bytes: u32) -> bool {
         self.rings.is_none() && host::set_low_water(self.socket.as_fd(), bytes).is_ok()
     }
 

@@ -42,6 +42,9 @@ pub(super) fn start(read: Checked<'_>, own_bytes: u64) -> Result<Pending<Receipt
         outcome.depend_on(job.clone());
         fetch::start(link, &job, source, move |link, job| {
             let inline = goes_inline(link, &job.plan);
+            if !inline {
+                link.expect_chunks();
+            }
             link.send_request(job, key, |head| Frame::Read { head, inline });
         });
     }

@@ -69,7 +69,10 @@ pub(crate) fn serve_write(
     let inline = inline.map(<[u8]>::to_vec);
     fetch::start(link, &job, direct, move |link, job| match inline {
         Some(bytes) => job.fill(&bytes, link.stream_path()),
-        None => link.send(&Frame::Go { id }),
+        None => {
+            link.expect_chunks();
+            link.send(&Frame::Go { id });
+        }
     });
 }
 

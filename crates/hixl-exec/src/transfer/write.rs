@@ -69,7 +69,9 @@ pub(super) fn start(write: Checked<'_>, blocking: bool) -> Result<Pending<Receip
     });
     outcome.depend_on(push.clone());
     outcome.hold(node.watch(move |why| push.stop(why)));
-    attending.into_iter().for_each(|attending| attending.poll_until(|| outcome.is_finished()));
+    attending.into_iter().for_each(|attending| {
+        attending.poll_until(limit.deadline.remaining(), || outcome.is_finished())
+    });
     Ok(Pending::new(outcome, limit, (!blocking).then(|| link.clone())))
 }
 

@@ -5,9 +5,9 @@ use std::thread;
 use std::time::Duration;
 
 use fastrand::Rng;
-use hixl_exec::{Access, Engine, ErrorKind, Options, Peer, Priority, Region, Result};
+use hixl_exec::{Access, Engine, ErrorKind, Options, Path, Peer, Priority, Region, Result};
 
-use crate::fixture::{LONG, Pair, contents, eventually, paths, piece};
+use crate::fixture::{LONG, Pair, contents, eventually, paths, piece, settings};
 
 const THREADS: u64 = 4;
 const ROUNDS: u8 = 250;
@@ -84,8 +84,10 @@ fn churn(seed: u64, pair: &Pair, link: &Mutex<Peer>) -> usize {
 
 #[test]
 fn accidents_at_random_corrupt_nothing_and_leave_nothing_pending() {
-    for path in paths() {
-        let pair = Pair::new(path, THREADS * SHARE);
+    let usual = paths().into_iter().map(|path| (path, Pair::new(path, THREADS * SHARE)));
+    // There the callers drive the lane themselves.
+    let one_lane = || (Path::Tcp, Pair::with(|| settings().threads(1), Path::Tcp, THREADS * SHARE));
+    for (path, pair) in usual.chain(paths().contains(&Path::Tcp).then(one_lane)) {
         let link = Mutex::new(pair.peer.clone());
         let done: usize = thread::scope(|scope| {
             let (pair, link) = (&pair, &link);

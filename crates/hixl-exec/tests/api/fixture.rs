@@ -32,6 +32,10 @@ pub(crate) struct Pair {
 
 impl Pair {
     pub(crate) fn new(path: Path, len: u64) -> Self {
+        Self::with(settings, path, len)
+    }
+
+    pub(crate) fn with(settings: fn() -> EngineBuilder, path: Path, len: u64) -> Self {
         let settings = match path {
             Path::Tcp => settings().transport(Transport::Tcp),
             Path::Ucx => settings().transport(Transport::Ucx),

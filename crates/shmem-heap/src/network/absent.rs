@@ -88,7 +88,9 @@ uncallable! { Remote<'_>, |this| this.0;
 }
 
 impl Attention<'_> {
-    pub(crate) fn poll(&mut self) {}
+    pub(crate) fn poll(&mut self) -> bool {
+        match self.0 {}
+    }
 
     pub(crate) fn rest(&mut self) {}
 

@@ -22,9 +22,10 @@ impl Network {
 }
 
 impl Attention<'_> {
-    pub(crate) fn poll(&mut self) {
+    /// Says whether anything came or went.
+    pub(crate) fn poll(&mut self) -> bool {
         self.resume();
-        self.links.iter().for_each(|link| _ = link.poll());
+        self.links.iter().filter(|link| link.poll()).count() > 0
     }
 
     /// Leaves the links to the engine, until the next poll.

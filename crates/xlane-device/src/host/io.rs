@@ -28,8 +28,9 @@ pub fn receive(socket: BorrowedFd<'_>, parts: &[ViewMut<'_>]) -> io::Result<u64>
 }
 
 /// Has `socket` count as readable only once it holds `bytes`. [`receive`] still takes less.
-pub fn set_low_water(socket: BorrowedFd<'_>, bytes: u16) -> io::Result<()> {
-    let (bytes, size) = (libc::c_int::from(bytes), size_of::<libc::c_int>() as _);
+pub fn set_low_water(socket: BorrowedFd<'_>, bytes: u32) -> io::Result<()> {
+    let (bytes, size) =
+        (libc::c_int::try_from(bytes).unwrap_or(libc::c_int::MAX), size_of::<libc::c_int>() as _);
     let (socket, value) = (socket.as_raw_fd(), (&raw const bytes).cast());
     // SAFETY: the option is an `int`, and the pointer and size are those of one.
     count(unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, size) } as _)

@@ -1,6 +1,7 @@
 //! A lane: an urgent pipe and a bulk pipe that carry chunks, straight out of one region and into
 //! another. Each chunk is a [header](crate::wire::ChunkHeader), its bytes, and a one-byte trailer.
 
+mod lone;
 mod receiver;
 mod sender;
 mod staging;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use xlane_core::{Priority, Result};
 use xlane_device::host::MAX_VECTORS;
 
+pub(super) use self::lone::Reins;
 use self::receiver::Receiver;
 use self::sender::Sender;
 use self::staging::Stager;
@@ -54,6 +56,10 @@ impl Lane {
         let (urgent, bulk) = (flow(urgent, Priority::Urgent), flow(bulk, Priority::Bulk));
         let (send_turns, receive_turns, broken) = Default::default();
         Self { link, urgent, bulk, send_turns, receive_turns, broken }
+    }
+
+    fn is_in_mid_chunk(&self) -> bool {
+        [&self.urgent, &self.bulk].iter().any(|it| !it.sender.is_idle() || !it.receiver.is_idle())
     }
 
     fn turn(&mut self) -> Result<bool> {

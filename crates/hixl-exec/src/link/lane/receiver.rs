@@ -40,6 +40,10 @@ impl Receiver {
         Self { stager, current: None, tail: Default::default(), tail_filled: 1 }
     }
 
+    pub(super) fn is_idle(&self) -> bool {
+        self.current.is_none()
+    }
+
     pub(super) fn receive(&mut self, link: &Link, pipe: &Pipe) -> Result<bool> {
         if self.current.as_mut().is_some_and(|incoming| !incoming.find_room(&self.stager)) {
             return Ok(false);

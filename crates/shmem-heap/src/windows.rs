@@ -9,20 +9,19 @@ use crate::instance::no_such_rank;
 use crate::invalid;
 use crate::symmetric::{Extent, Segment};
 
+/// A rank's share of a segment, if it is mapped here.
+pub(crate) type Share = Option<Arc<HostMemory>>;
+
 #[derive(Debug)]
 pub(crate) struct Windows {
     instance: u32,
     rank: Rank,
-    /// By segment, then by rank. A segment that is not on the host has none, and nor has a far rank.
-    segments: Box<[Box<[Option<Arc<HostMemory>>]>]>,
+    /// By segment, then by rank. A segment that is not on the host has none.
+    segments: Box<[Box<[Share]>]>,
 }
 
 impl Windows {
-    pub(crate) fn new(
-        instance: u32,
-        rank: Rank,
-        segments: Vec<Vec<Option<Arc<HostMemory>>>>,
-    ) -> Self {
+    pub(crate) fn new(instance: u32, rank: Rank, segments: Vec<Vec<Share>>) -> Self {
         Self { instance, rank, segments: segments.into_iter().map(Into::into).collect() }
     }
 
@@ -32,7 +31,7 @@ impl Windows {
     }
 
     /// This rank's share of each segment.
-    pub(crate) fn own_shares(&self) -> Vec<Option<Arc<HostMemory>>> {
+    pub(crate) fn own_shares(&self) -> Vec<Share> {
         (0..self.segments.len())
             .map(|it| self.share(Segment(it as u8), self.rank).cloned())
             .collect()

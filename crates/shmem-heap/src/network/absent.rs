@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use xlane_core::{CopyRange, Device, Error, ErrorKind, Memory, Rank, Result};
+use xlane_core::{CopyRange, Error, ErrorKind, Rank, Result};
 use xlane_device::host::{View, ViewMut};
 use xlane_net::Secret;
 use xlane_net::rendezvous::Rendezvous;
@@ -12,6 +12,7 @@ use xlane_net::rendezvous::Rendezvous;
 use crate::Signal;
 use crate::atomic::Update;
 use crate::control::{Control, Fate, Roll};
+use crate::device::DeviceHeap;
 use crate::hosts::Hosts;
 use crate::instance::Instance;
 use crate::rma::End;
@@ -72,7 +73,7 @@ uncallable! { Network, |this| *this;
     fn attention() -> Attention<'_>;
     fn to(Rank, Duration) -> Remote<'_>;
     fn complete() -> Result<()>;
-    fn expose(&Instance, &Windows, Option<(&Arc<dyn Device>, &Arc<dyn Memory>)>) -> Result<()>;
+    fn expose(&Instance, &Windows, Option<&DeviceHeap>) -> Result<()>;
     fn conceal();
     fn leave();
 }

@@ -1,7 +1,7 @@
 //! Starting the engine, and linking every two ranks.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{env, thread};
@@ -47,7 +47,7 @@ impl Network {
         timeout: Duration,
     ) -> Result<Self> {
         let (me, ranks, deadline) = (met.rank(), met.ranks(), || Deadline::after(timeout));
-        let ip = own_ip(&met.all_gather(&met.route(), deadline())?, me);
+        let ip = met.own_ip(deadline())?;
         let engine = default_settings(ip, hosts, me, ranks).and_then(|defaults| {
             let adjust = settings.0.as_deref().unwrap_or(&|it| it);
             deaf_to_signals(|| adjust(defaults.secret(secret)).build())
@@ -77,14 +77,6 @@ impl Network {
             spare_scratch: Default::default(),
         })
     }
-}
-
-/// The address from which this rank reached rank 0 or, on rank 0's host, the one at which it was.
-fn own_ip(routes: &[Option<(IpAddr, IpAddr)>], me: Rank) -> IpAddr {
-    let own = routes[me.index()].map(|(from, _)| from);
-    let known = own.into_iter().chain(routes.iter().flatten().map(|&(_, to)| to));
-    let best = known.map(|ip| ip.to_canonical()).min_by_key(IpAddr::is_loopback);
-    best.unwrap_or(Ipv4Addr::LOCALHOST.into())
 }
 
 fn default_settings(ip: IpAddr, hosts: &Hosts, me: Rank, ranks: u32) -> Result<EngineBuilder> {
@@ -136,19 +128,4 @@ fn by_rank(engine: &Engine, addresses: &[Address], me: Rank) -> Result<Box<[Opti
         found => Ok(found),
     };
     (0..).map(Rank).zip(addresses).map(peer).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_rank_listens_where_the_others_can_reach_it() {
-        let ip = |text: &str| text.parse::<IpAddr>().unwrap();
-        let beside_rank_0 = Some((ip("127.0.0.1"), ip("127.0.1.1")));
-        let routes = [None, beside_rank_0, Some((ip("192.0.2.2"), ip("192.0.2.1")))];
-        let chosen = [0, 1, 2].map(|rank| own_ip(&routes, Rank(rank)));
-        assert_eq!(chosen, ["192.0.2.1", "192.0.2.1", "192.0.2.2"].map(ip));
-        assert_eq!(own_ip(&[None, None], Rank(1)), ip("127.0.0.1"));
-    }
 }

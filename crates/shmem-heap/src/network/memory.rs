@@ -6,14 +6,16 @@ use std::sync::Arc;
 use hixl_exec::{Access, Region};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
-use xlane_core::{Device, DeviceId, Error, ErrorKind, Memory, Result, limits, span};
-use xlane_device::host::{HostMemory, View, ViewMut};
+use xlane_core::{DeviceId, Error, ErrorKind, Memory, Result, limits, span};
+use xlane_device::host::{View, ViewMut};
 
 use super::{Network, decode, garbled};
 use crate::atomic::{Update, copy_whole_words};
+use crate::control::Bell;
+use crate::device::DeviceHeap;
 use crate::instance::Instance;
 use crate::symmetric::{Extent, Segment};
-use crate::windows::Windows;
+use crate::windows::{Share, Windows};
 
 /// Some bytes of a rank's share of a segment.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -70,13 +72,15 @@ impl Network {
         &self,
         instance: &Instance,
         windows: &Windows,
-        on_device: Option<(&Arc<dyn Device>, &Arc<dyn Memory>)>,
+        on_device: Option<&DeviceHeap>,
     ) -> Result<()> {
         let (shares, host) = (windows.own_shares(), xlane_device::open(DeviceId::HOST)?);
-        let register = |(segment, share): (Segment, &Option<Arc<HostMemory>>)| {
+        let register = |(segment, share): (Segment, &Share)| {
             let (device, memory) = match (share, on_device) {
                 (Some(share), _) => (&host, share.clone() as Arc<dyn Memory>),
-                (None, Some((device, own))) if segment == Segment::DEVICE => (device, own.clone()),
+                (None, Some(heap)) if segment == Segment::DEVICE => {
+                    (heap.device(), heap.own.memory().clone())
+                }
                 (None, _) => return Ok(None),
             };
             let name = region_name(segment);
@@ -106,8 +110,8 @@ impl Network {
 }
 
 struct Server<'a> {
-    shares: &'a [Option<Arc<HostMemory>>],
-    bell: &'a crate::control::Bell,
+    shares: &'a [Share],
+    bell: &'a Bell,
 }
 
 impl Server<'_> {

@@ -18,6 +18,7 @@ use crate::hosts::Hosts;
 use crate::instance::Instance;
 use crate::network::Network;
 use crate::patience::Patience;
+use crate::windows::Share;
 
 /// The most that a host slice is aligned to, and so the most that an array can ask for.
 pub(super) const MOST_ALIGNMENT: u64 = 1 << 30;
@@ -111,7 +112,7 @@ impl Meeting {
         &mut self,
         own: BorrowedFd<'_>,
         mut map: impl FnMut(Rank, BorrowedFd<'_>) -> Result<Arc<HostMemory>>,
-    ) -> Result<Vec<Option<Arc<HostMemory>>>> {
+    ) -> Result<Vec<Share>> {
         let mut mapped = Vec::new();
         for (place, &owner) in (0..).map(Rank).zip(&self.instance.hosts.near) {
             let by = self.deadline();

@@ -133,7 +133,7 @@ impl Mapped {
         let probe = |DeviceSlices { device, all, own }| DeviceHeap::probe(rank, device, all, own);
         let instance = self.meeting.instance.clone();
         let device = self.device.map(probe).transpose().and_then(|device| {
-            let own = device.as_ref().map(|heap| (heap.device(), heap.own.memory()));
+            let own = device.as_ref();
             instance.network.iter().try_for_each(|it| it.expose(&instance, &self.windows, own))?;
             Ok(device)
         });

@@ -98,12 +98,6 @@ impl Rendezvous {
         self.is_local
     }
 
-    /// The IP addresses from which and at which this rank reached rank 0, if it did so over TCP.
-    pub fn route(&self) -> Option<(IpAddr, IpAddr)> {
-        let own = SocketAddr::try_from(rustix::net::getsockname(&self.connection).ok()?).ok()?;
-        Some((own.ip(), self.connection.peer_addr()?.ip()))
-    }
-
     /// Waits for every rank to call this.
     pub fn barrier(&mut self, deadline: Deadline) -> Result<()> {
         self.all_gather(&(), deadline).map(drop)

@@ -145,8 +145,10 @@ fn every_path_matches_the_reference_whatever_the_buffers() {
             for collective in [&copying(root)[..], &reducing(Op::Sum, root)].concat() {
                 let is_cut =
                     matches!(collective, Collective::AllToAll | Collective::ReduceScatter(_));
-                // The longer takes three rounds of staging, of which the last is short.
-                let long = 70_001 / if is_cut { ranks as usize } else { 1 };
+                // The longer takes three rounds of staging, of which the last is short. Between
+                // hosts it is just too long for a message.
+                let long = u32::max(turns(heap, 70_001), 9001) as usize
+                    / if is_cut { ranks as usize } else { 1 };
                 for kind in 0..=Buffers::KINDS {
                     // The last kind is a mixture.
                     let buffers = Buffers::number(if kind < Buffers::KINDS {

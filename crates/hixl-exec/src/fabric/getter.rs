@@ -64,7 +64,11 @@ impl Getter {
         let (carrier, link) = (self.carrier.clone(), self.link.clone());
         let mut client = None::<Box<dyn Client>>;
         while link.gets.fill(&mut self.round, server, carrier.fabric.round_bytes()) {
-            let fresh = client.map_or_else(|| carrier.fabric.connect(&server.address), Ok)?;
+            let fresh = match client.map_or_else(|| carrier.fabric.connect(&server.address), Ok) {
+                // A server that has been replaced is expected to fail.
+                Err(_) if !link.gets.is_current(server) => return Ok(()),
+                fresh => fresh?,
+            };
             client = self.get_round(fresh, server)?;
             if client.is_some() {
                 self.count_round();

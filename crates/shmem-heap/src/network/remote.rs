@@ -39,8 +39,7 @@ pub(super) struct Started(Mutex<VecDeque<(Rank, Operation)>>);
 #[derive(Debug)]
 enum Operation {
     Request(Pending<Vec<u8>>),
-    Get(Pending<Receipt>),
-    Put(Pending<Receipt>),
+    Transfer(Pending<Receipt>),
 }
 
 impl Started {
@@ -53,7 +52,7 @@ impl Operation {
     fn is_finished(&self) -> bool {
         match self {
             Self::Request(pending) => pending.is_finished(),
-            Self::Get(pending) | Self::Put(pending) => pending.is_finished(),
+            Self::Transfer(pending) => pending.is_finished(),
         }
     }
 }
@@ -73,16 +72,9 @@ impl Network {
     fn finish(&self, (rank, operation): (Rank, Operation)) -> Result<()> {
         let finished = match operation {
             Operation::Request(pending) => pending.wait().map(drop),
-            Operation::Get(pending) => pending.wait().map(drop),
-            Operation::Put(pending) => pending.wait().map(|_| self.wake(rank)),
+            Operation::Transfer(pending) => pending.wait().map(drop),
         };
         finished.map_err(|error| self.blame(rank, error))
-    }
-
-    /// If this cannot be sent, the waiter looks again by itself.
-    fn wake(&self, rank: Rank) {
-        let message = encode(&Request::Wake, nothing());
-        let _ = self.memory_channel.send(self.peer(rank), &message, Duration::ZERO);
     }
 }
 
@@ -99,7 +91,7 @@ impl Remote<'_> {
             let signal = signal.map(|(word, update)| (word.into(), update));
             return self.ask(&Request::Put { to: dst.into(), signal }, bytes).map(drop);
         }
-        self.put_ranges(dst, src, whole(dst))?;
+        self.write(dst, src, whole(dst))?;
         signal.map_or(Ok(()), |(word, update)| self.update(word, update).map(drop))
     }
 
@@ -134,7 +126,7 @@ impl Remote<'_> {
         };
         let piece = [Piece { local, remote: dst.offset, len: dst.bytes }];
         let started = peer.start_write(&region, &self.region(dst)?, &piece, self.timeout);
-        self.keep(started.map(Operation::Put))
+        self.keep(started.map(Operation::Transfer))
     }
 
     /// A get that may still be under way on return, if `dst` is symmetric.
@@ -147,10 +139,24 @@ impl Remote<'_> {
         let (peer, piece) =
             (self.network.peer(self.rank), [Piece { local, remote: src.offset, len: src.bytes }]);
         let started = peer.start_read(&region, &self.region(src)?, &piece, self.timeout);
-        self.keep(started.map(Operation::Get))
+        self.keep(started.map(Operation::Transfer))
     }
 
+    /// Puts single elements, for any of which the rank may be waiting.
     pub(crate) fn put_ranges(
+        self,
+        dst: Extent,
+        src: End<View<'_>>,
+        ranges: impl Iterator<Item = CopyRange>,
+    ) -> Result<()> {
+        self.write(dst, src, ranges)?;
+        let (channel, peer) = (&self.network.memory_channel, self.network.peer(self.rank));
+        // If this cannot be sent, the waiter looks again by itself.
+        let _ = channel.send(peer, &encode(&Request::Wake, nothing()), Duration::ZERO);
+        Ok(())
+    }
+
+    fn write(
         self,
         dst: Extent,
         src: End<View<'_>>,
@@ -166,9 +172,7 @@ impl Remote<'_> {
                 self.transfer((&*network.lend(src)?, 0), dst, ranges, write)
             }
             (None, _) => Ok(()),
-        }?;
-        network.wake(self.rank);
-        Ok(())
+        }
     }
 
     pub(crate) fn get_ranges(

@@ -3,7 +3,8 @@
 //! A test in [`promises`] takes a [`Route`](support::Route), and runs once for each: its name ends
 //! in `::pooled`, `::cma`, `::ring` or `::tcp` for host memory, and in `::device_ipc`,
 //! `::device_ring`, `::device_tcp` or `::device_hixl` for a device's. So the filter `device` picks
-//! those, and the tests in [`devices`].
+//! those, and the tests in [`devices`]. The few that tell most about TLS also have `::tls`, and
+//! `XLANE_TLS=1` puts all the others under it.
 //!
 //! `::ucx_tcp`, `::ucx_shm` and `::ucx_cma` are UCX's layers. Most of their tests run only if
 //! `XLANE_TEST_UCX` is `all`.
@@ -21,6 +22,12 @@ macro_rules! on_every_path {
             device_tcp: DeviceTcp,
             device_hixl: DeviceHixl,
         }
+    };
+}
+
+macro_rules! on_every_path_and_tls {
+    ($($test:tt)*) => {
+        on_every_path! { $($test)* tls: Tls, }
     };
 }
 
@@ -79,3 +86,4 @@ mod network_faults;
 mod priorities;
 mod promises;
 mod support;
+mod tls;

@@ -13,7 +13,7 @@ fn launch_in_front(pair: &Pair, priority: Priority) -> PendingId {
     pair.launch(Transfer { priority, ..pair.transfer(&runs) })
 }
 
-#[apply(on_every_path)]
+#[apply(on_every_path_and_tls)]
 fn urgent_overtakes_bulk(route: Route) {
     for pair in Pair::both_ways(route) {
         let in_front = launch_in_front(&pair, Priority::Bulk);

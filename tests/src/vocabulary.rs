@@ -18,6 +18,7 @@ pub struct Settings {
     pub listen: Option<String>,
     pub advertise: Option<String>,
     pub secret: Option<String>,
+    pub tls: Option<bool>,
     pub transport: Transport,
     pub caller_path: Option<Path>,
     pub device_path: Option<Path>,

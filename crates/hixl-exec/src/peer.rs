@@ -38,6 +38,12 @@ impl Peer {
         self.link.transport
     }
 
+    /// Whether all that the link carries goes through [TLS](crate::EngineBuilder::tls). A link over
+    /// shared memory crosses no network, and is never encrypted.
+    pub fn is_encrypted(&self) -> bool {
+        self.link.is_encrypted && self.transport() == Transport::Tcp
+    }
+
     /// Succeeds while the link is up, as far as this end knows, and otherwise says what ended it.
     pub fn check(&self) -> Result<()> {
         self.link.check().map_err(|why| why.context(self.address()))

@@ -1,4 +1,4 @@
-//! What proving the secret adds to a bare TCP connection on loopback.
+//! What proving the secret, and TLS, add to a bare TCP connection on loopback.
 
 use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
@@ -19,14 +19,21 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         b.iter(|| (TcpStream::connect(address).expect("a connection"), bare.accept()));
     });
 
-    let secret = Secret::new(Secret::generate()?)?;
-    let listener = Listener::tcp(&"127.0.0.1:0".parse()?)?;
-    let address = listener.bound().ok_or("no port")?.into();
-    let _server = Server::start(vec![listener], secret.clone(), drop)?;
-    criterion.bench_function("connect/proved", |b| {
-        let deadline = || Deadline::after(Duration::from_secs(5));
-        b.iter(|| Connection::dial(&address, &secret, deadline()).expect("a connection"));
-    });
+    let proved = [
+        ("connect/proved", false),
+        #[cfg(feature = "tls")]
+        ("connect/tls", true),
+    ];
+    for (name, tls) in proved {
+        let secret = Secret::new(Secret::generate()?)?.with_tls(tls);
+        let listener = Listener::tcp(&"127.0.0.1:0".parse()?)?;
+        let address = listener.bound().ok_or("no port")?.into();
+        let _server = Server::start(vec![listener], secret.clone(), drop)?;
+        criterion.bench_function(name, |b| {
+            let deadline = || Deadline::after(Duration::from_secs(5));
+            b.iter(|| Connection::dial(&address, &secret, deadline()).expect("a connection"));
+        });
+    }
     criterion.final_summary();
     Ok(())
 }

@@ -2,6 +2,7 @@ use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
@@ -13,9 +14,10 @@ use serde::de::DeserializeOwned;
 use xlane_core::limits::Limit;
 use xlane_core::{Deadline, Error, ErrorKind, Result};
 
-use crate::handshake::Handshake;
-use crate::socket::{read_exact, wait_readable, write_all};
-use crate::{Address, Secret};
+use crate::encryption::Stance;
+use crate::handshake::{Handshake, Role};
+use crate::socket::{Wire, wait_readable};
+use crate::{Address, Secret, TlsSession};
 
 const FRAME_BYTES: Limit = Limit::new(1 << 20, "bytes in a frame");
 /// The system calls take a timeout of zero to mean none at all.
@@ -24,16 +26,19 @@ const SHORTEST_WAIT: Duration = Duration::from_micros(1);
 /// A stream socket whose other end has proved that it holds the secret.
 ///
 /// It carries values as frames: a little-endian `u32` length, then the value in postcard. It reads
-/// no further than the frame asked for, so the socket can be taken over between frames.
+/// no further than the frame asked for, with TLS or without, so between frames the socket can be
+/// polled or [taken over](Self::into_parts).
 #[derive(Debug)]
 pub struct Connection {
     socket: OwnedFd,
     local: bool,
+    tls: Option<Arc<TlsSession>>,
 }
 
 impl Connection {
     /// Connects over TCP, trying in turn each IP address that `address` has.
     pub fn dial(address: &Address, secret: &Secret, deadline: Deadline) -> Result<Self> {
+        Stance::new(secret.wants_tls())?;
         let candidates = address.resolve(deadline)?;
         let mut attempts = candidates.iter().enumerate().map(|(tried, candidate)| {
             // An address that drops packets must not use up the time of those after it.
@@ -82,8 +87,13 @@ impl Connection {
 
     fn prove(socket: OwnedFd, local: bool, secret: &Secret, deadline: Deadline) -> Result<Self> {
         let connection = Self::new(socket, local);
-        Handshake { socket: connection.as_fd(), secret, local, deadline }.as_client()?;
-        Ok(connection)
+        let handshake = Handshake { socket: connection.as_fd(), secret, local, deadline };
+        let tls = handshake.run(Role::Client)?;
+        Ok(connection.under(tls))
+    }
+
+    pub(crate) fn under(self, tls: Option<TlsSession>) -> Self {
+        Self { tls: tls.map(Arc::new), ..self }
     }
 
     pub(crate) fn new(socket: OwnedFd, local: bool) -> Self {
@@ -91,12 +101,22 @@ impl Connection {
             // This fails only on a connection that is already lost, which its first use reports.
             let _ = sockopt::set_tcp_nodelay(&socket, true);
         }
-        Self { socket, local }
+        Self { socket, local, tls: None }
     }
 
     /// Whether this is a Unix socket, which can also carry [descriptors](crate::descriptors).
     pub fn is_local(&self) -> bool {
         self.local
+    }
+
+    /// Whether its bytes go through TLS.
+    pub fn is_encrypted(&self) -> bool {
+        self.tls.is_some()
+    }
+
+    /// Gives up the socket, and the session through which it must be used if there is one.
+    pub fn into_parts(self) -> (OwnedFd, Option<Arc<TlsSession>>) {
+        (self.socket, self.tls)
     }
 
     /// The IP address and port of the other end, over TCP.
@@ -119,7 +139,7 @@ impl Connection {
     /// A second handle, so that one thread can send while another receives.
     pub fn try_clone(&self) -> Result<Self> {
         let socket = self.socket.try_clone().map_err(|e| Error::io("cannot share a socket", e))?;
-        Ok(Self { socket, local: self.local })
+        Ok(Self { socket, local: self.local, tls: self.tls.clone() })
     }
 
     /// Ends the connection for every handle to it, and wakes whoever waits on one.
@@ -149,20 +169,23 @@ impl Connection {
         let len = frame.len() - 4;
         FRAME_BYTES.check(len as u64)?;
         frame[..4].copy_from_slice(&(len as u32).to_le_bytes());
-        write_all(self.socket.as_fd(), &frame, deadline)
+        self.wire(deadline).write_all(&frame)
     }
 
     /// Receives one frame. After an error, the connection is of no further use.
     pub fn receive<T: DeserializeOwned>(&mut self, deadline: Deadline) -> Result<T> {
-        let mut len = [0; 4];
-        read_exact(self.socket.as_fd(), &mut len, deadline)?;
-        let len = u32::from_le_bytes(len);
+        let wire = self.wire(deadline);
+        let len = u32::from_le_bytes(wire.read()?);
         FRAME_BYTES.check(len.into())?;
         let mut frame = vec![0; len as usize];
-        read_exact(self.socket.as_fd(), &mut frame, deadline)?;
+        wire.read_exact(&mut frame)?;
         postcard::from_bytes(&frame).map_err(|cause| {
             Error::new(ErrorKind::Protocol, format_args!("the peer sent a bad frame: {cause}"))
         })
+    }
+
+    fn wire(&self, until: Deadline) -> Wire<'_> {
+        Wire { socket: self.socket.as_fd(), tls: self.tls.as_deref(), until }
     }
 }
 
@@ -184,11 +207,5 @@ fn unreachable(cause: io::Error) -> Error {
 impl AsFd for Connection {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
-    }
-}
-
-impl From<Connection> for OwnedFd {
-    fn from(connection: Connection) -> Self {
-        connection.socket
     }
 }

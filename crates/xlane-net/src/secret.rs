@@ -8,35 +8,55 @@ use std::{env, fmt};
 use rustix::rand::{GetRandomFlags, getrandom};
 use xlane_core::{Error, ErrorKind, Result};
 
+use crate::encryption;
+
 const VARIABLE: &str = "XLANE_SECRET";
 /// A generated secret reads `xlane-secret-v1:` and 64 hexadecimal digits.
 const PREFIX: &str = "xlane-secret-v";
 const FILE_VERSION: u64 = 1;
 
 /// What two processes must both hold in order to connect.
+///
+/// It also says whether TCP connections are [encrypted](Self::with_tls). However it is made, that
+/// starts as `XLANE_TLS` says: on for `1`, off for `0` or if unset, and otherwise an error.
 #[derive(Clone)]
 pub struct Secret {
     key: [u8; 32],
+    tls: bool,
 }
 
 impl Secret {
     /// The secret with this text. White space around it is ignored.
     pub fn new(text: impl AsRef<[u8]>) -> Result<Self> {
-        let text = text.as_ref();
-        match text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii() {
-            [] => Err(Error::new(ErrorKind::InvalidArgument, "the secret is empty")),
-            text => Ok(Self { key: blake3::derive_key("xlane shared secret v1", text) }),
-        }
+        Self::with_key(key_of(text.as_ref())?)
+    }
+
+    fn with_key(key: [u8; 32]) -> Result<Self> {
+        Ok(Self { key, tls: encryption::is_configured()? })
     }
 
     /// The secret in `XLANE_SECRET`, or else the one in the user's [file](Self::default_file).
     pub fn load() -> Result<Self> {
         match env::var_os(VARIABLE) {
-            Some(text) => Self::new(text.as_bytes()).map_err(|error| {
+            Some(text) => Self::with_key(key_of(text.as_bytes()).map_err(|error| {
                 error.context(format_args!("give {VARIABLE} a value, or unset it"))
-            }),
+            })?),
             None => Self::from_file(&Self::default_file()?),
         }
+    }
+
+    /// Turns TLS 1.3 on or off for every TCP connection that is made or accepted with this secret.
+    /// Both ends must choose alike. Unix sockets cross no network, and are never encrypted.
+    ///
+    /// Without the `tls` feature, to dial or listen on TCP with it on is an error.
+    #[must_use]
+    pub fn with_tls(self, tls: bool) -> Self {
+        Self { tls, ..self }
+    }
+
+    /// Whether TLS is [on](Self::with_tls).
+    pub fn wants_tls(&self) -> bool {
+        self.tls
     }
 
     /// `xlane/secret` under `$XDG_CONFIG_HOME`, or else under `~/.config`.
@@ -73,7 +93,9 @@ impl Secret {
                 ErrorKind::VersionMismatch,
                 format!("{shown} has version {found}, and this release reads {FILE_VERSION}"),
             )),
-            _ => Self::new(text).map_err(|error| error.context(format_args!("delete {shown}"))),
+            _ => Self::with_key(
+                key_of(&text).map_err(|why| why.context(format_args!("delete {shown}")))?,
+            ),
         }
     }
 
@@ -95,6 +117,13 @@ impl Secret {
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Secret(..)")
+    }
+}
+
+fn key_of(text: &[u8]) -> Result<[u8; 32]> {
+    match text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii() {
+        [] => Err(Error::new(ErrorKind::InvalidArgument, "the secret is empty")),
+        text => Ok(blake3::derive_key("xlane shared secret v1", text)),
     }
 }
 

@@ -17,9 +17,10 @@ use rustix::io::Errno;
 use rustix::net::{
     AddressFamily, Shutdown, SocketAddrUnix, SocketFlags, SocketType, accept_with, shutdown,
 };
-use xlane_core::{Deadline, Error, Result, limits};
+use xlane_core::{Deadline, Error, ErrorKind, Result, limits};
 
-use crate::handshake::Handshake;
+use crate::encryption::Stance;
+use crate::handshake::{Handshake, Role};
 use crate::{Address, Connection, Secret};
 
 /// How long a caller may take to prove the secret.
@@ -96,6 +97,8 @@ struct Shared {
     /// Callers that have yet to prove the secret, oldest first.
     unproved: Mutex<VecDeque<(Instant, Arc<Connection>)>>,
     room: Condvar,
+    /// Why the last caller that disagreed about TLS was turned away.
+    disagreement: Mutex<Option<Error>>,
 }
 
 impl Server {
@@ -106,8 +109,9 @@ impl Server {
         secret: Secret,
         handler: impl Fn(Connection) + Send + Sync + 'static,
     ) -> Result<Self> {
-        let (handler, unproved, room) = (Box::new(handler), Mutex::default(), Condvar::new());
-        let shared = Arc::new(Shared { listeners, secret, handler, unproved, room });
+        Stance::new(secret.wants_tls() && listeners.iter().any(|it| it.bound.is_some()))?;
+        let (handler, (unproved, room, disagreement)) = (Box::new(handler), Default::default());
+        let shared = Arc::new(Shared { listeners, secret, handler, unproved, room, disagreement });
         let mut server = Self { shared, threads: Vec::new() };
         for index in 0..server.shared.listeners.len() {
             let shared = server.shared.clone();
@@ -116,6 +120,12 @@ impl Server {
             server.threads.push(thread.map_err(|e| Error::io("cannot start a listener", e))?);
         }
         Ok(server)
+    }
+
+    /// Why the last caller that disagreed about TLS was turned away. It had proved nothing, so this
+    /// can explain a failure, and must not cause one.
+    pub(crate) fn disagreement(&self) -> Option<Error> {
+        self.shared.disagreement.lock().clone()
     }
 }
 
@@ -160,11 +170,17 @@ impl Shared {
     fn greet(&self, caller: Arc<Connection>) {
         let (socket, local) = (caller.as_fd(), caller.is_local());
         let deadline = Deadline::after(PROOF_TIMEOUT);
-        let proof = Handshake { socket, secret: &self.secret, local, deadline }.as_server();
+        let proof = Handshake { socket, secret: &self.secret, local, deadline }.run(Role::Server);
         self.unproved.lock().retain(|(_, other)| !Arc::ptr_eq(other, &caller));
         self.room.notify_all();
         match proof {
-            Ok(()) => Arc::into_inner(caller).into_iter().for_each(&self.handler),
+            Ok(tls) => {
+                Arc::into_inner(caller).map(|it| it.under(tls)).into_iter().for_each(&self.handler);
+            }
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                tracing::warn!(caller = ?caller.peer_addr(), "turned away: {error}");
+                *self.disagreement.lock() = Some(error);
+            }
             Err(error) => tracing::info!(caller = ?caller.peer_addr(), "turned away: {error}"),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
@@ -13,7 +13,7 @@ use proptest::test_runner::{RngSeed, TestRunner};
 use xlane_core::{Deadline, ErrorKind};
 use xlane_net::{Address, Connection, Listener, Secret, Server, descriptors};
 
-const HELLO: &[u8] = b"xlane\r\n\0\x01\0\0\0";
+const HELLO: &[u8] = b"xlane\r\n\0\x02\0\0\0\0";
 
 fn soon() -> Deadline {
     Deadline::after(Duration::from_secs(20))
@@ -96,7 +96,7 @@ fn a_server_must_prove_the_secret_too() {
 fn a_version_mismatch_names_both() {
     let error = dial_impostor(b"xlane\r\n\0\x09\0\0\0".into());
     assert_eq!(error.kind(), ErrorKind::VersionMismatch);
-    assert!(error.to_string().contains("version 9") && error.to_string().contains("version 1"));
+    assert!(error.to_string().contains("version 9") && error.to_string().contains("version 2"));
 }
 
 #[test]
@@ -129,9 +129,62 @@ fn stray_bytes_are_never_admitted_and_never_decode_wrongly() {
         prop_assert!(admitted.try_recv().is_err());
 
         let friend = Connection::dial(&address, &secret(), soon())?;
-        TcpStream::from(OwnedFd::from(friend)).write_all(&bytes)?;
+        TcpStream::from(friend.into_parts().0).write_all(&bytes)?;
         prop_assert!(admitted.recv()?.receive::<(String, Address)>(soon()).is_err());
         Ok(())
     });
     outcome.unwrap();
+}
+
+#[test]
+fn an_end_without_tls_refuses_one_that_requires_it_and_names_the_cure() {
+    let error = dial_impostor([&HELLO[..12], &[1], &[7; 32]].concat());
+    let cause = if cfg!(feature = "tls") { "has it off" } else { "was built without it" };
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
+    assert!(error.to_string().contains(&format!("the peer requires TLS and this end {cause}")));
+    assert!(error.to_string().contains("XLANE_TLS=1"));
+}
+
+#[test]
+fn a_local_connection_is_never_encrypted() {
+    let name = format!("xlane-test-{:x?}", xlane_net::random::<8>().unwrap());
+    let _server = serve(Listener::local(&name).unwrap());
+    let ours = Connection::dial_local(&name, &secret().with_tls(true), soon()).unwrap();
+    assert!(!ours.is_encrypted());
+}
+
+#[test]
+#[cfg(not(feature = "tls"))]
+fn a_build_without_tls_neither_dials_nor_listens_when_asked_for_it() {
+    let ((address, _server, _), secret) = (serve_tcp(), secret().with_tls(true));
+    let listener = Listener::tcp(&"127.0.0.1:0".parse().unwrap()).unwrap();
+    let dialled = Connection::dial(&address, &secret, soon()).unwrap_err();
+    for error in [dialled, Server::start(vec![listener], secret, drop).unwrap_err()] {
+        assert_eq!(error.kind(), ErrorKind::Unsupported);
+        assert!(error.to_string().contains("rebuild with the `tls` feature"));
+    }
+}
+
+#[test]
+#[cfg(feature = "tls")]
+fn an_encrypted_connection_carries_frames_and_leaves_the_next_in_the_socket() {
+    let (listener, secret) = (Listener::tcp(&"127.0.0.1:0".parse().unwrap()).unwrap(), secret());
+    let (address, secret) = (listener.bound().unwrap().into(), secret.with_tls(true));
+    let (long, (sent, all_sent)) = ("long ".repeat(200_000), mpsc::channel());
+    let _server = Server::start(vec![listener], secret.clone(), move |mut caller| {
+        let heard: String = caller.receive(soon()).unwrap();
+        (0..2).for_each(|n| caller.send(&(n, heard.len()), soon()).unwrap());
+        sent.send(caller).unwrap();
+    });
+    let mut ours = Connection::dial(&address, &secret, soon()).unwrap();
+    ours.try_clone().unwrap().send(&long, soon()).unwrap();
+    let theirs = all_sent.recv().unwrap();
+    assert!(ours.is_encrypted() && theirs.is_encrypted());
+    for n in 0..2 {
+        assert!(ours.wait_readable(soon()));
+        assert_eq!(ours.receive(soon()), Ok((n, long.len())));
+    }
+    let guess = Secret::new("guess").unwrap().with_tls(true);
+    let refused = Connection::dial(&address, &guess, soon()).unwrap_err();
+    assert_eq!(refused.kind(), ErrorKind::Unauthenticated);
 }

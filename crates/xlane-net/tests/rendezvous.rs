@@ -164,3 +164,21 @@ fn a_stranger_cannot_join_or_spoil_a_meeting() {
         join(&id, rank, 2, patient()).unwrap().barrier(patient()).unwrap();
     });
 }
+
+#[test]
+#[cfg(feature = "tls")]
+fn ranks_meet_under_tls_and_both_are_told_if_only_one_has_it_on() {
+    let join = |id: &UniqueId, rank, tls, deadline| {
+        let secret = Secret::new("test")?.with_tls(tls);
+        Rendezvous::join(&Job::new(id.clone(), Rank(rank), 2)?, "test", &secret, deadline)
+    };
+    let id = over_tcp();
+    let gather = |rank| join(&id, rank, true, patient())?.all_gather(&rank, patient());
+    assert_eq!(each(2, gather), [Ok(vec![0, 1]), Ok(vec![0, 1])]);
+
+    // Rank 0 cannot know that the caller was a rank, so it waits for its deadline.
+    let (id, deadline) = (over_tcp(), Deadline::after(Duration::from_secs(2)));
+    let outcomes = each(2, |rank| join(&id, rank, rank == 0, deadline));
+    assert_error(&outcomes[0], ErrorKind::Timeout, "this end requires TLS and the peer has it off");
+    assert_error(&outcomes[1], ErrorKind::Unsupported, "the peer requires TLS");
+}

@@ -14,6 +14,14 @@ use crate::region::Region;
 use crate::waiting::in_slices;
 use crate::words::{Word, seconds};
 
+/// The arguments `secret` and `tls`.
+pub(crate) type Credentials<'a> = (Option<Bound<'a, PyBytes>>, Option<bool>);
+
+pub(crate) fn secret((text, tls): Credentials<'_>) -> Result<Secret> {
+    let secret = text.map_or_else(Secret::load, |text| Secret::new(text.as_bytes()))?;
+    Ok(tls.into_iter().fold(secret, Secret::with_tls))
+}
+
 #[pyclass(frozen, module = "xlane._native")]
 pub(crate) struct Engine {
     engine: Owned<hixl_exec::Engine>,
@@ -40,7 +48,7 @@ impl Engine {
         py: Python<'_>,
         listen: String,
         advertise: Option<String>,
-        secret: Option<&[u8]>,
+        credentials: Credentials<'_>,
         threads: Option<usize>,
         peer_timeout: Option<f64>,
         paths: (String, String, String),
@@ -53,9 +61,7 @@ impl Engine {
         if let Some(address) = advertise {
             builder = builder.advertise(address);
         }
-        if let Some(secret) = secret {
-            builder = builder.secret(Secret::new(secret)?);
-        }
+        builder = builder.secret(secret(credentials)?);
         if let Some(threads) = threads {
             builder = builder.threads(threads);
         }

@@ -85,6 +85,8 @@ pub(crate) struct Peer {
     address: String,
     #[pyo3(get)]
     transport: &'static str,
+    #[pyo3(get)]
+    encrypted: bool,
 }
 
 /// The arguments of a read or a write: whether it writes, the local region, the remote one, the
@@ -102,7 +104,7 @@ type Call<'py> = (
 impl Peer {
     pub(crate) fn new(peer: hixl_exec::Peer) -> Self {
         let (address, transport) = (peer.address().to_string(), peer.transport().word());
-        Self { peer: Owned::new(peer), address, transport }
+        Self { encrypted: peer.is_encrypted(), peer: Owned::new(peer), address, transport }
     }
 
     /// Starts a transfer and gives it to `then`, all without the interpreter lock.

@@ -12,7 +12,7 @@ use xlane_device::DeviceInfo;
 use crate::blocks::Blocks;
 use crate::child::{Family, SECRET_VARIABLE};
 use crate::content::Content;
-use crate::flags::{CallerPath, DevicePath, Link, Op, Transport};
+use crate::flags::{CallerPath, DevicePath, Encryption, Link, Op, Transport};
 use crate::output::{say_json, say_table};
 use crate::pair::{PATIENCE, Pair, Plan};
 use crate::storage::{Device, Memory, Storage};
@@ -81,6 +81,7 @@ fn examine() -> Vec<Finding> {
         (Kind::Transport, "cma", on_host(Path::CrossMemory)),
         (Kind::Transport, "ring", on_host(Path::Ring)),
         (Kind::Transport, "tcp", on_host(Path::Tcp)),
+        (Kind::Transport, "tls", try_tls()),
         (Kind::Transport, "ipc", on_accelerator(Path::Ipc)),
         (Kind::Transport, "staged", on_accelerator(Path::Tcp)),
         (Kind::Transport, "ucx", on_host(Path::Ucx)),
@@ -128,7 +129,7 @@ fn try_path(path: Path, device: Device) -> Result<String> {
         Path::Ucx => (Transport::Ucx, Memory::Caller, CallerPath::Auto),
         _ => (Transport::Shm, Memory::Pooled, CallerPath::Auto),
     };
-    let link = Link { transport, caller_path, device_path: DevicePath::Ipc };
+    let link = Link { transport, caller_path, device_path: DevicePath::Ipc, ..Link::default() };
     for op in [Op::Read, Op::Write] {
         let (payload, storage) = (Blocks::new(8, &[128 * KIB]), Storage { memory, device });
         let mut pair = Pair::connect(Plan { payload, op, link, storage, threads: None })?;
@@ -147,6 +148,23 @@ fn try_hixl(accelerators: &[Device]) -> Result<String> {
     let npu = *npu.context("no Ascend NPU works here")?;
     let library = xlane_device::hixl::load()?;
     Ok(format!("{} ({})", try_path(Path::Hixl, npu)?, library.display()))
+}
+
+fn try_tls() -> Result<String> {
+    let encryption = Encryption { tls: true };
+    let link = Link { transport: Transport::Tcp, encryption, ..Link::default() };
+    let (payload, storage) = (
+        Blocks::new(8, &[128 * KIB]),
+        Storage { memory: Memory::Caller, device: Device::default() },
+    );
+    let mut pair = Pair::connect(Plan { payload, op: Op::Read, link, storage, threads: None })?;
+    pair.transfer_all()?;
+    ensure!(pair.arrived()?, "the bytes that arrived differ from those sent");
+    ensure!(pair.peer.is_encrypted(), "the link was not encrypted");
+    Ok(match Family::new()?.secret()?.wants_tls() {
+        true => "on, by XLANE_TLS: TCP links are encrypted".to_owned(),
+        false => "off: TCP links are encrypted only with --tls or XLANE_TLS=1".to_owned(),
+    })
 }
 
 fn why_no_cross_memory() -> String {

@@ -20,6 +20,22 @@ pub(crate) struct Link {
     /// How an accelerator's memory is read by another on one host
     #[arg(long, value_enum, default_value_t)]
     pub(crate) device_path: DevicePath,
+    #[command(flatten)]
+    pub(crate) encryption: Encryption,
+}
+
+#[derive(Args, Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Encryption {
+    /// Encrypt TCP connections, as XLANE_TLS=1 does; both ends must
+    #[arg(long)]
+    pub(crate) tls: bool,
+}
+
+impl Encryption {
+    /// Without the flag, the variable decides.
+    pub(crate) fn engine(self) -> EngineBuilder {
+        if self.tls { Engine::builder().tls(true) } else { Engine::builder() }
+    }
 }
 
 impl Link {
@@ -41,7 +57,8 @@ impl Link {
             DevicePath::Ipc => hixl_exec::DevicePath::Ipc,
             DevicePath::Staged => hixl_exec::DevicePath::Staged,
         };
-        Engine::builder().transport(transport).caller_path(caller_path).device_path(device_path)
+        let builder = self.encryption.engine();
+        builder.transport(transport).caller_path(caller_path).device_path(device_path)
     }
 }
 

@@ -40,3 +40,8 @@ pub(crate) fn count(number: impl Display, noun: &str) -> String {
     let plural = if number == "1" { "" } else { "s" };
     format!("{number} {noun}{plural}")
 }
+
+/// What follows the name of a path or a transport.
+pub(crate) fn encryption(is_encrypted: bool) -> &'static str {
+    if is_encrypted { " with TLS" } else { "" }
+}

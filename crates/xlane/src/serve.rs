@@ -8,7 +8,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::cache;
-use crate::flags::{Link, Transport};
+use crate::flags::{Encryption, Link, Transport};
 use crate::offer::Offer;
 use crate::output::say;
 use crate::storage::Storage;
@@ -29,14 +29,17 @@ pub(crate) struct Serve {
     transport: Transport,
     #[command(flatten)]
     storage: Storage,
+    #[command(flatten)]
+    encryption: Encryption,
 }
 
 impl Serve {
     pub(crate) fn run(self) -> Result<()> {
         let (file, header) = cache::open(&self.file)?;
         self.storage.ensure_room(header.file_len(), 0, "serve a smaller file")?;
+        let Self { transport, encryption, .. } = self;
         let mut builder =
-            Link { transport: self.transport, ..Link::default() }.engine().listen(&self.listen);
+            Link { transport, encryption, ..Link::default() }.engine().listen(&self.listen);
         if let Some(address) = &self.advertise {
             builder = builder.advertise(address);
         }

@@ -3,7 +3,7 @@
 
 use crate::support::*;
 
-#[apply(on_every_path)]
+#[apply(on_every_path_and_tls)]
 fn every_byte_is_in_its_place_and_no_other_is_touched(route: Route) {
     let layouts = [
         vec![Run { from: 1, to: SIZE - 1, len: 1 }],
@@ -133,7 +133,7 @@ fn a_transfer_outlasts_a_freeze_in_its_middle(route: Route) {
     }
 }
 
-#[apply(on_every_path)]
+#[apply(on_every_path_and_tls)]
 fn an_unconfirmed_write_completes_with_its_original_bytes_or_not_at_all(route: Route) {
     for runs in layout::small_and_large() {
         for loses_its_link in [false, true] {

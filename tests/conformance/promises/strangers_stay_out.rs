@@ -11,11 +11,11 @@ use tempfile::{TempDir, tempdir};
 
 use crate::support::*;
 
-/// How a handshake starts: the magic, the version and a nonce. A proof of 32 bytes follows.
-const HELLO: &[u8; 44] = b"xlane\r\n\0\x01\0\0\0a nonce that is of 32 bytes only";
+/// How a handshake starts: the magic, the version, no TLS, and a nonce. A 32-byte proof follows.
+const HELLO: &[u8; 45] = b"xlane\r\n\0\x02\0\0\0\0a nonce that is of 32 bytes only";
 const SECRET_FILE: &str = ".config/xlane/secret";
 
-#[apply(on_every_path)]
+#[apply(on_every_path_and_tls)]
 fn a_wrong_secret_is_refused_whichever_end_dials(route: Route) {
     let pair = Pair::new(route, Op::Read);
     let stranger = bare_node(&Settings { secret: Some("another".into()), ..settings(route) });
@@ -29,7 +29,9 @@ fn a_wrong_secret_is_refused_whichever_end_dials(route: Route) {
 
 #[apply(on_every_path)]
 fn a_listener_that_admits_anyone_must_still_prove_the_secret(route: Route) {
-    let (caller, listener) = (node(route), TcpListener::bind("127.0.0.1:0").unwrap());
+    // This impostor speaks no TLS. One that does is among the tests of `xlane-net`.
+    let caller = node_with(route, &Settings { tls: Some(false), ..settings(route) });
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
     let impostor = thread::spawn(move || {
         let (mut stream, _) = listener.accept()?;

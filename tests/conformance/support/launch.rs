@@ -32,6 +32,7 @@ pub(crate) fn settings(route: Route) -> Settings {
         listen: Some(format!("{}:0", unused_loopback())),
         secret: Some("conformance".into()),
         transport: route.transport(),
+        tls: (route == Route::Tls).then_some(true),
         ucx_layers: route.ucx_layers().map(Into::into),
         caller_path: Some(route.path()),
         device_path: Some(route.path()),

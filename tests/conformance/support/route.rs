@@ -7,6 +7,7 @@ pub(crate) enum Route {
     CrossMemory,
     Ring,
     Tcp,
+    Tls,
     UcxTcp,
     /// UCX's shared queues, through which the source answers each get.
     UcxShm,
@@ -25,7 +26,7 @@ impl Route {
             Self::Pooled => Path::Pooled,
             Self::CrossMemory => Path::CrossMemory,
             Self::Ring | Self::DeviceRing => Path::Ring,
-            Self::Tcp | Self::DeviceTcp => Path::Tcp,
+            Self::Tcp | Self::Tls | Self::DeviceTcp => Path::Tcp,
             Self::DeviceIpc => Path::Ipc,
             Self::DeviceHixl => Path::Hixl,
             Self::UcxTcp | Self::UcxShm | Self::UcxCma => Path::Ucx,

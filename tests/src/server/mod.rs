@@ -90,6 +90,7 @@ fn build(settings: Settings) -> Result<Engine> {
     builder = set(builder, EngineBuilder::secret, settings.secret.map(Secret::new).transpose()?);
     let hixl_endpoint = settings.hixl_endpoint.map(|text| text.parse()).transpose()?;
     builder = set(builder, EngineBuilder::hixl_endpoint, hixl_endpoint);
+    builder = set(builder, EngineBuilder::tls, settings.tls);
     builder = set(builder, EngineBuilder::threads, settings.threads);
     builder = set(builder, EngineBuilder::tcp_streams, settings.tcp_streams);
     set(builder, EngineBuilder::peer_timeout, settings.peer_timeout).build()

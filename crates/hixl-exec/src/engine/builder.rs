@@ -26,6 +26,7 @@ pub struct EngineBuilder {
     listen: String,
     advertise: Option<String>,
     secret: Option<Secret>,
+    tls: Option<bool>,
     transport: Transport,
     caller_path: CallerPath,
     device_path: DevicePath,
@@ -41,6 +42,7 @@ impl EngineBuilder {
             listen: "127.0.0.1:0".into(),
             advertise: None,
             secret: None,
+            tls: None,
             transport: Transport::Auto,
             caller_path: CallerPath::Auto,
             device_path: DevicePath::Auto,
@@ -66,6 +68,12 @@ impl EngineBuilder {
     /// The secret that peers must share. The default is [`Secret::load`].
     pub fn secret(self, secret: Secret) -> Self {
         Self { secret: Some(secret), ..self }
+    }
+
+    /// Whether TCP connections use TLS 1.3, which takes the `tls` feature and costs bandwidth. Peers
+    /// must choose alike. The default is the [secret's](Secret::with_tls): off, unless `XLANE_TLS=1`.
+    pub fn tls(self, tls: bool) -> Self {
+        Self { tls: Some(tls), ..self }
     }
 
     /// Which links to make and accept. The default takes the fastest that works.
@@ -122,6 +130,7 @@ impl EngineBuilder {
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
         let secret = self.secret.map_or_else(Secret::load, Ok)?;
+        let secret = self.tls.into_iter().fold(secret, Secret::with_tls);
 
         let life = u128::from_le_bytes(xlane_net::random()?);
         let mut listeners = vec![Listener::tcp(&self.listen.parse()?)?];

@@ -92,6 +92,7 @@ impl Wiring {
                 only => only,
             },
             peer_key: self.peer_key,
+            is_encrypted: control.is_encrypted(),
             counters: Default::default(),
             lender: Default::default(),
             gets: Default::default(),

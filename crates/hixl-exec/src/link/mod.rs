@@ -58,6 +58,7 @@ pub(crate) struct Link {
     pub(crate) id: LinkId,
     pub(crate) peer: Card,
     pub(crate) transport: Transport,
+    pub(crate) is_encrypted: bool,
     /// The peer's word for this link. Nothing copied after it is revoked can be trusted.
     pub(crate) peer_key: Key,
     pub(crate) counters: Counters,

@@ -230,7 +230,7 @@ impl Setup<'_> {
         let words = PeerWords::import(self.take(&connection)?.as_fd())?;
         let pid = connection.peer_pid();
         let lane = [Pipe::shared(urgent_bell, urgent), Pipe::shared(bulk_bell, bulk)];
-        let neighbour = Neighbour::new(connection.into(), words, pid);
+        let neighbour = Neighbour::new(connection.into_parts().0, words, pid);
         Ok((Pipe::shared(control_bell, control), vec![lane], Some(neighbour)))
     }
 
@@ -251,7 +251,7 @@ fn tcp_pipes(control: Connection, streams: Vec<Connection>) -> Pipes {
         if loopback {
             let _ = set_socket_send_buffer_size(&connection, SMALL_SEND_BUFFER);
         }
-        Pipe::tcp(connection.into())
+        Pipe::tcp(connection)
     };
     let mut streams = streams.into_iter().map(pipe);
     let lanes = std::iter::from_fn(|| Some([streams.next()?, streams.next()?])).collect();

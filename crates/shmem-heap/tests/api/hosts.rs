@@ -115,3 +115,38 @@ fn a_listener_that_cannot_be_had_is_every_ranks_error() {
         );
     });
 }
+
+#[test]
+#[cfg(feature = "tls")]
+fn hosts_meet_and_work_under_tls_and_refuse_a_link_without_it() {
+    use shmem_heap::{Builder, Job, Secret, UniqueId};
+
+    let under_tls = |work: fn(u32, Builder)| {
+        let free = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let over_tcp = UniqueId::generate_at(free.into()).unwrap();
+        with_builders(2, |rank, builder| {
+            let job = Job::new(over_tcp.clone(), Rank(rank), 2).unwrap();
+            let secret = Secret::new("test").unwrap().with_tls(true);
+            work(rank, builder.job(job).secret(secret).host(rank.to_string()));
+        });
+    };
+    under_tls(|rank, builder| {
+        let heap = builder.start().unwrap();
+        assert_eq!(heap.reach(Space::Host, next(&heap)), Ok(Reach::Network));
+
+        let (data, word) = (heap.host().calloc(99_999).unwrap(), heap.host().calloc(1).unwrap());
+        let (ours, theirs) = (vec![rank + 1; 99_999], vec![previous(&heap) + 1; 99_999]);
+        heap.put_signal(&data, &ours, &word, Signal::Add(3), next(&heap)).unwrap();
+        heap.wait_until(&word, Compare::Eq(3)).unwrap();
+        assert!(heap.to_vec(&data, heap.rank()).unwrap() == theirs);
+        heap.barrier().unwrap();
+        assert!(heap.to_vec(&data, next(&heap)).unwrap() == ours);
+        assert_eq!(heap.atomic(word.at(0).unwrap(), next(&heap)).unwrap().fetch_add(1), Ok(3));
+        heap.finalize().unwrap();
+    });
+    // Only if the secret's choice reaches rank 0's engine do these two disagree.
+    under_tls(|rank, builder| {
+        let builder = if rank == 1 { builder.network(|it| it.tls(false)) } else { builder };
+        assert_error(builder.start(), ErrorKind::Unsupported, "requires TLS");
+    });
+}

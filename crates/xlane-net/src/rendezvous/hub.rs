@@ -210,7 +210,10 @@ impl Meeting {
         let late = (0..).map(Rank).zip(&self.seats).filter(|(_, seat)| is_late(seat));
         let late = Rank::list(late.map(|(rank, _)| rank));
         let what = if joining { "join the job" } else { "reach the rendezvous" };
-        Error::new(ErrorKind::Timeout, format_args!("{late} did not {what} by the deadline"))
+        let refusal = self.server.as_ref().and_then(Server::disagreement);
+        let hint = refusal.map(|why| format!("; a caller was turned away, as {why}"));
+        let hint = hint.unwrap_or_default();
+        Error::new(ErrorKind::Timeout, format_args!("{late} did not {what} by the deadline{hint}"))
     }
 
     fn answer(&mut self) -> Result<()> {

@@ -30,6 +30,11 @@ def instance(name: str, value: object, kind: type[T]) -> T:
     return value
 
 
+def credentials(secret: str | bytes | None, tls: bool | None) -> tuple[bytes | None, bool | None]:
+    text = secret.encode() if isinstance(secret, str) else secret
+    return text, None if tls is None else instance("tls", tls, bool)
+
+
 def natural(name: str, value: Any, bits: int = 64) -> int:
     try:
         number = operator.index(value)

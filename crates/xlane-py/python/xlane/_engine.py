@@ -19,6 +19,9 @@ class Engine(Closing):
     else a file that is made for each user. `threads` move bytes, by default one for each core up
     to 8. A peer that is silent for `peer_timeout` is disconnected. As a `transport`, "ucx" (for
     host memory) or "hixl" (for that of Ascend NPUs) has to be asked for at both ends.
+
+    `tls` encrypts TCP links, and peers must choose alike. By default it is off, unless `XLANE_TLS`
+    is 1.
     """
 
     def __init__(
@@ -28,6 +31,7 @@ class Engine(Closing):
         *,
         advertise: str | None = None,
         secret: str | bytes | None = None,
+        tls: bool | None = None,
         threads: int | None = None,
         peer_timeout: float | None = None,
         caller_path: Literal["auto", "cma", "ring"] = "auto",
@@ -37,7 +41,7 @@ class Engine(Closing):
         self._native = _native.Engine(
             _arguments.instance("listen", listen, str),
             advertise,
-            secret.encode() if isinstance(secret, str) else secret,
+            _arguments.credentials(secret, tls),
             None if threads is None else _arguments.natural("threads", threads),
             peer_timeout,
             (transport, caller_path, device_path),

@@ -7,7 +7,7 @@ from typing import Any, Literal, cast
 from numpy.typing import DTypeLike, NDArray
 
 from . import _arguments, _logs, _native
-from ._arguments import Shape, instance, natural
+from ._arguments import Shape, credentials, instance, natural
 from ._atomics import Atomic, Lock
 from ._errors import InvalidArgumentError
 from ._lifetime import Closing, close_at_exit
@@ -36,7 +36,7 @@ class Heap(Closing):
     `rank` and `ranks` are given. `nbytes` bounds each rank's arrays, and takes no memory until they
     are made. With a `device`, there is a second heap of `device_nbytes` there. `timeout` bounds
     each wait for a rank that is slow; a death is noticed at once. `name` tells apart heaps that
-    start at the same time.
+    start at the same time. `secret` and `tls` are as for an `Engine`.
 
     Every rank must make the *collective* calls, in the same order. Wherever a symmetric array is
     needed, a slice or a tensor of one will do. An *element* is a slice of one integer, as `x[3:4]`.
@@ -57,6 +57,7 @@ class Heap(Closing):
         timeout: float = 300.0,
         name: str = "",
         secret: str | bytes | None = None,
+        tls: bool | None = None,
         device: str | None = None,
         device_nbytes: int = 1 << 30,
     ) -> None:
@@ -72,7 +73,7 @@ class Heap(Closing):
             natural("nbytes", nbytes),
             None if device is None else (device, natural("device_nbytes", device_nbytes)),
             instance("name", name, str),
-            secret.encode() if isinstance(secret, str) else secret,
+            credentials(secret, tls),
             timeout,
         )
         self._teams: weakref.WeakSet[Team] = weakref.WeakSet()

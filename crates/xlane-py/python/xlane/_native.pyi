@@ -104,6 +104,7 @@ class Region:
 class Peer:
     address: str
     transport: Literal["shm", "tcp", "ucx", "hixl"]
+    encrypted: bool
     def region(self, name: str, timeout: float) -> RemoteRegion: ...
     def transfer(self, call: Call) -> Receipt: ...
     def start(self, call: Call) -> Handle: ...
@@ -118,7 +119,7 @@ class Engine:
         cls,
         listen: str,
         advertise: str | None,
-        secret: bytes | None,
+        credentials: tuple[bytes | None, bool | None],
         threads: int | None,
         peer_timeout: float | None,
         paths: tuple[str, str, str],
@@ -200,7 +201,7 @@ class Heap:
         nbytes: int,
         device: tuple[str, int] | None,
         name: str,
-        secret: bytes | None,
+        credentials: tuple[bytes | None, bool | None],
         timeout: float,
     ) -> Heap: ...
     def world(self) -> Team: ...

@@ -31,6 +31,11 @@ class Peer(Closing):
         """What the link runs on. Each transfer's `Receipt.path` says more."""
         return self._native.transport
 
+    @property
+    def encrypted(self) -> bool:
+        """Whether all that the link carries goes through TLS. Shared memory never does."""
+        return self._native.encrypted
+
     def region(self, name: str, timeout: float = DEFAULT_TIMEOUT) -> RemoteRegion:
         """Looks up the peer's region called `name`."""
         return self._native.region(name, timeout)

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use shmem_heap::{Job, Rank, Secret, UniqueId};
+use shmem_heap::{Job, Rank, UniqueId};
 use xlane_core::Deadline;
 
 use self::blocks::Blocks;
@@ -21,6 +21,7 @@ use self::copy::Direction;
 pub(crate) use self::element::Element;
 pub(crate) use self::team::Team;
 use self::waiting::{agree_on, together, wait};
+use crate::engine::{Credentials, secret};
 use crate::errors::{Failure, Result};
 use crate::memory::{Array, Operand};
 use crate::owned::Owned;
@@ -64,7 +65,7 @@ impl Heap {
         nbytes: u64,
         device: Option<(String, u64)>,
         name: String,
-        secret: Option<&[u8]>,
+        credentials: Credentials<'_>,
         timeout: f64,
     ) -> Result<Self> {
         let closing = Arc::new(AtomicBool::new(false));
@@ -72,15 +73,13 @@ impl Heap {
             Some((id, rank, ranks)) => Job::new(id.parse()?, Rank(rank), ranks)?,
             None => Job::from_env()?,
         };
-        let mut builder = shmem_heap::Heap::builder()
+        let builder = shmem_heap::Heap::builder()
             .job(job)
             .name(name)
             .host_bytes(nbytes)
             .timeout(seconds(timeout)?)
-            .interrupt(waiting::interrupt(closing.clone()));
-        if let Some(secret) = secret {
-            builder = builder.secret(Secret::new(secret)?);
-        }
+            .interrupt(waiting::interrupt(closing.clone()))
+            .secret(secret(credentials)?);
         let heap = aside(py, move || match device {
             Some((id, bytes)) => {
                 builder.device_heap(xlane_device::open(id.parse()?)?, bytes).start()

@@ -61,6 +61,7 @@ impl Pull {
         let mut out = OutFile::create(&self.out).with_context(|| self.cannot_write())?;
         let engine = builder.peer_timeout(self.timeout.max(LEAST_PEER_TIMEOUT)).build()?;
         let peer = engine.connect(&self.address, self.timeout)?;
+        let tls = output::encryption(peer.is_encrypted());
         let source = offer::find(&peer, self.timeout).with_context(|| self.cannot_pull())?;
         let download = Download::new(&engine, &device, peer, source, self.timeout)?;
 
@@ -74,7 +75,7 @@ impl Pull {
 
         let all = count(header.tensor_count(), "tensor");
         let part = self.layers.map(|_| format!("{} of ", excerpt.tensors)).unwrap_or_default();
-        let by = path.map(|path| format!(", path {path}")).unwrap_or_default();
+        let by = path.map(|path| format!(", path {path}{tls}")).unwrap_or_default();
         let (size, time) = (ByteSize(excerpt.len()), output::time(start.elapsed()));
         say(format_args!("pulled {part}{all} ({size}) to {} in {time}{by}", self.out.display()))
     }

@@ -74,6 +74,7 @@ fn kv_reports_a_put_and_a_get_for_each_number_of_keys() {
         ("--ranks 3 --threads 2", "shm", 3),
         ("--transport tcp --memory caller", "tcp", 2),
         ("--ranks 1", "local", 1),
+        ("--transport tcp --tls", "tcp", 2),
         ("--ranks 1 --no-local-copies --transport tcp", "tcp", 1),
     ] {
         let rows = xlane(&format!("bench kv --keys 4,1 --runs 2 --json {flags}")).rows();
@@ -87,6 +88,7 @@ fn kv_reports_a_put_and_a_get_for_each_number_of_keys() {
             );
             assert_has(row, json!({"keys": keys, "op": op, "runs": runs, "verified": true}));
             assert_has(row, json!({"bytes": keys * 8_994_816, "descs": keys * 122}));
+            assert_has(row, json!({"tls": flags.contains("--tls")}));
         }
     }
 }

@@ -45,7 +45,7 @@ fn with_no_file_the_demo_moves_an_r1_cache() {
 fn the_doctor_tells_what_works_from_what_does_not() {
     let rows = xlane("doctor --json").env_remove("XLANE_SECRET").rows();
     let finding = |name: &str| rows.iter().find(|row| row["name"] == name).unwrap();
-    for name in ["host", "pooled", "ring", "tcp"] {
+    for name in ["host", "pooled", "ring", "tcp", "tls"] {
         assert_has(finding(name), json!({"works": true}));
     }
     assert_has(finding("ucx"), json!({"works": has_ucx()}));

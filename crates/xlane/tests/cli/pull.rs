@@ -175,3 +175,17 @@ fn serve_advertises_an_address_and_ends_cleanly() {
         assert_eq!(server.process.end_with(signal).code(), Some(0));
     }
 }
+
+#[test]
+fn a_pull_is_encrypted_if_both_ends_ask_and_refused_if_one_does() {
+    let (plain, encrypted) = (Server::start(SAMPLE, ""), Server::start(SAMPLE, "--tls"));
+    let folder = Folder::new();
+    let out = folder.path("out");
+    plain.pull(&out, "--tls").fails("this end requires TLS and the peer has it off");
+    encrypted.pull(&out, "").fails("the peer requires TLS and this end has it off");
+    plain.pull(&out, "").env("XLANE_TLS", "yes please").fails("set it to 1 or 0");
+    let report = encrypted.pull(&out, "--transport tcp").env("XLANE_TLS", "1").succeeds();
+    assert_says(&report, "path tcp with TLS");
+    assert!(fs::read(&out).unwrap() == fs::read(SAMPLE).unwrap());
+    assert!(!encrypted.pull(&out, "--tls").succeeds().contains("TLS"), "this is shared memory");
+}

@@ -51,7 +51,7 @@ fn unread_notifications_slow_their_sender(route: Route) {
     }
 }
 
-#[apply(on_every_path)]
+#[apply(on_every_path_and_tls)]
 fn unread_messages_slow_their_sender(route: Route) {
     let pair = Pair::new(route, Op::Write);
     check_queue(

@@ -93,7 +93,7 @@ fn a_source_that_is_closed_in_flight_fails_the_transfer(route: Route) {
 
 /// The reader spends nearly all its time copying, so most freezes catch it with part of its last
 /// chunk still to take from a source that is about to be reused.
-#[apply(on_every_path)]
+#[apply(on_every_path_and_tls)]
 fn a_lease_that_ends_in_the_middle_of_a_copy_is_not_delivered(route: Route) {
     let pair = Pair::new(route, Op::Read);
     let slots = [0, 1].map(|slot| Run { from: 0, to: slot * MIB, len: 512 * KIB });

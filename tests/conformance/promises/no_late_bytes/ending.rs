@@ -35,7 +35,7 @@ fn a_read_that_is_ended_in_flight_lands_nothing_more(route: Route) {
     }
 }
 
-#[apply(on_every_path)]
+#[apply(on_every_path_and_tls)]
 fn a_write_that_is_known_to_be_cancelled_lands_nothing_more(route: Route) {
     let pair = Pair::new(route, Op::Write);
     retry_until("the target answered in time", |_| {
@@ -52,7 +52,7 @@ fn a_write_that_is_known_to_be_cancelled_lands_nothing_more(route: Route) {
 }
 
 /// A direct path needs nothing of the source's owner, so there such a read is simply done.
-#[apply(on_every_path)]
+#[apply(on_every_path_and_tls)]
 fn a_read_from_a_frozen_source_is_not_answered_after_its_timeout(route: Route) {
     let pair = Pair::new(route, Op::Read);
     for runs in layout::small_and_large() {
@@ -69,7 +69,7 @@ fn a_read_from_a_frozen_source_is_not_answered_after_its_timeout(route: Route) {
     pair.assert_works();
 }
 
-#[apply(on_every_path)]
+#[apply(on_every_path_and_tls)]
 fn a_source_that_is_killed_in_flight_lands_nothing_more(route: Route) {
     for mut pair in Pair::both_ways(route) {
         let pending = pair.launch(pair.announced(&layout::endless()));

@@ -22,7 +22,7 @@ use self::ranks::Ranks;
 use super::PEER;
 use crate::flags::{Link, Op};
 use crate::model::Model;
-use crate::output::{count, say, say_json, say_table};
+use crate::output::{count, encryption, say, say_json, say_table};
 use crate::stats::{Samples, Spread, gbps, micros};
 use crate::storage::Storage;
 
@@ -65,6 +65,7 @@ pub(crate) struct Kv {
 struct Row<'a> {
     peer: &'static str,
     transport: &'a str,
+    tls: bool,
     op: Op,
     workload: &'static str,
     #[serde(flatten)]
@@ -96,14 +97,15 @@ impl Kv {
             false => Ranks::spawn(setup?)?,
         };
         let mut cluster = Cluster::join(started, !self.no_local_copies)?;
-        let transport = cluster.transport.clone();
+        let (transport, tls) = (cluster.transport.clone(), cluster.tls);
         let first_key_bytes = model.bytes(1)?;
         if is_reporter && !self.json {
             let (name, tokens, ranks) = (&model.name, model.tokens_per_key, count(ranks, "rank"));
             say(format_args!(
                 "{name}: {tokens} tokens a key, {first_key_bytes} bytes in the first; \
-                 {ranks} on {}, transport {transport}\n",
-                self.storage.device
+                 {ranks} on {}, transport {transport}{}\n",
+                self.storage.device,
+                encryption(tls)
             ))?;
         }
 
@@ -117,6 +119,7 @@ impl Kv {
                 rows.push(Row {
                     peer: PEER,
                     transport: &transport,
+                    tls,
                     op,
                     workload: "kv",
                     storage: self.storage,
@@ -174,6 +177,7 @@ fn ensure_fit(model: &Model, keys: u32, (ranks, here): (u32, u32), storage: Stor
 struct Cluster {
     ranks: Ranks,
     transport: String,
+    tls: bool,
     rounds: u32,
 }
 
@@ -188,9 +192,9 @@ impl Cluster {
     fn join(mut ranks: Ranks, local_copies: bool) -> Result<Self> {
         let addresses: Vec<String> = ranks.ask_all(Request::Address)?;
         let linked = addresses[usize::from(local_copies)..].to_vec();
-        let transport = ranks.ask_first(Request::TransportsTo { addresses: linked })?;
+        let (transport, tls) = ranks.ask_first(Request::TransportsTo { addresses: linked })?;
         ranks.ask_all::<()>(Request::Join { addresses })?;
-        Ok(Self { ranks, transport, rounds: 0 })
+        Ok(Self { ranks, transport, tls, rounds: 0 })
     }
 
     fn measure(&mut self, keys: u32, runs: u32) -> Result<Outcome> {

@@ -109,12 +109,15 @@ impl RankProcess {
         Ok(())
     }
 
-    /// Such as `shm+tcp`, or `local` if there is no address.
-    fn transports_to(&self, addresses: &[String]) -> Result<String> {
-        let transport =
-            |address| Ok(self.engine.connect(address, PATIENCE)?.transport().to_string());
-        let used: BTreeSet<_> = addresses.iter().map(transport).collect::<Result<_>>()?;
-        Ok(if used.is_empty() { "local".into() } else { Vec::from_iter(used).join("+") })
+    /// Such as `shm+tcp`, or `local` if there is no address, and whether TLS is among them.
+    fn transports_to(&self, addresses: &[String]) -> Result<(String, bool)> {
+        let (mut used, mut tls) = (BTreeSet::new(), false);
+        for address in addresses {
+            let peer = self.engine.connect(address, PATIENCE)?;
+            used.insert(peer.transport().to_string());
+            tls |= peer.is_encrypted();
+        }
+        Ok((if used.is_empty() { "local".into() } else { Vec::from_iter(used).join("+") }, tls))
     }
 
     fn put(&self, round: Round) -> Result<Duration> {

@@ -12,7 +12,7 @@ use self::measure::{Figures, Trial};
 use super::PEER;
 use crate::blocks::Blocks;
 use crate::flags::{Link, Op, spelling};
-use crate::output::{count, say, say_json};
+use crate::output::{count, encryption, say, say_json};
 use crate::pair::{Pair, Plan};
 use crate::storage::Storage;
 
@@ -103,6 +103,7 @@ impl Workload {
 struct Row {
     peer: &'static str,
     transport: String,
+    tls: bool,
     op: Op,
     workload: Workload,
     #[serde(flatten)]
@@ -125,7 +126,7 @@ impl Transfer {
         limits::PIECES.check(descs).context("too many --blocks")?;
 
         let pair = Pair::connect(Plan { payload: blocks, op, link, storage, threads })?;
-        let transport = pair.peer.transport().to_string();
+        let (transport, tls) = (pair.peer.transport().to_string(), pair.peer.is_encrypted());
         let mut trial = Trial::warm_up(pair, runs)?;
         let figures = workload.measure(&mut trial)?;
         let (path, verified) = (trial.path.to_string(), trial.pair.arrived()?);
@@ -133,6 +134,7 @@ impl Transfer {
         let row = Row {
             peer: PEER,
             transport,
+            tls,
             op,
             workload,
             storage,
@@ -152,9 +154,9 @@ impl Row {
         let (workload, op) = (spelling(&self.workload), spelling(&self.op));
         let (size, pieces) = (ByteSize(self.bytes), count(self.descs, "piece"));
         let verdict = if self.verified { "verified" } else { "NOT VERIFIED" };
-        let (device, path) = (self.storage.device, &self.path);
+        let (device, path, tls) = (self.storage.device, &self.path, encryption(self.tls));
         say(format_args!(
-            "{workload}: {op} of {size} in {pieces} on {device}, path {path}, {verdict}"
+            "{workload}: {op} of {size} in {pieces} on {device}, path {path}{tls}, {verdict}"
         ))?;
         say(&self.figures)
     }

@@ -20,6 +20,8 @@ use crate::socket::{Wire, wait_readable};
 use crate::{Address, Secret, TlsSession};
 
 const FRAME_BYTES: Limit = Limit::new(1 << 20, "bytes in a frame");
+/// A link's lanes carry no heartbeats, and a NAT or firewall forgets a connection that stays silent.
+const KEEP_ALIVE: Duration = Duration::from_secs(120);
 /// The system calls take a timeout of zero to mean none at all.
 const SHORTEST_WAIT: Duration = Duration::from_micros(1);
 
@@ -98,8 +100,10 @@ impl Connection {
 
     pub(crate) fn new(socket: OwnedFd, local: bool) -> Self {
         if !local {
-            // This fails only on a connection that is already lost, which its first use reports.
+            // These fail only on a connection that is already lost, which its first use reports.
             let _ = sockopt::set_tcp_nodelay(&socket, true);
+            let _ = sockopt::set_tcp_keepidle(&socket, KEEP_ALIVE);
+            let _ = sockopt::set_socket_keepalive(&socket, true);
         }
         Self { socket, local, tls: None }
     }

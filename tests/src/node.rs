@@ -59,7 +59,9 @@ impl Node {
         command.envs(stand_in.iter().flat_map(Session::environment));
         stand_apart(&mut command);
         if let Some(layers) = &settings.ucx_layers {
-            command.env("UCX_TLS", layers).env("UCX_NET_DEVICES", "lo");
+            let is_on_a_host = command.get_program() == "nsenter";
+            let device = if is_on_a_host { "wire" } else { "lo" };
+            command.env("UCX_TLS", layers).env("UCX_NET_DEVICES", device);
         }
         let child = command.stdin(theirs.try_clone().unwrap()).stdout(theirs).spawn().unwrap();
         drop(command);

@@ -7,7 +7,7 @@ use super::*;
 
 #[apply(on_every_network_path)]
 fn every_byte_arrives_once_through_one_percent_of_loss(route: Route) {
-    let Some(network) = faulty_network(2) else { return };
+    let Some(network) = faulty_network(route, 2) else { return };
     for op in OPS {
         let loss = network.lose(DESTINATION, 1);
         let pair = pair_on(&network, route, op, PATIENCE);
@@ -43,7 +43,7 @@ fn resident_bytes(node: &Node) -> u64 {
 #[apply(on_every_network_path)]
 fn a_slow_reader_keeps_its_link_and_holds_up_nobody(route: Route) {
     const TIMEOUT: Duration = WATCHFUL.saturating_add(Duration::from_millis(500));
-    let Some(network) = faulty_network(3) else { return };
+    let Some(network) = faulty_network(route, 3) else { return };
     let other = server_on(&network[2], route, PATIENCE);
     for op in OPS {
         let pair = pair_on(&network, route, op, WATCHFUL);
@@ -81,7 +81,7 @@ fn a_slow_reader_keeps_its_link_and_holds_up_nobody(route: Route) {
 fn thirty_two_peers_connect_at_once() {
     const PEERS: u64 = 32;
     const SLOT: u64 = SIZE / PEERS;
-    let Some(network) = faulty_network(5) else { return };
+    let Some(network) = faulty_network(Route::Tcp, 5) else { return };
     let hub = server_on(&network[0], Route::Tcp, PATIENCE);
     let anywhere = Settings { listen: Some("0.0.0.0:0".into()), ..settings(Route::Tcp) };
     let spoke = |host| stocked(node_on(host, &anywhere), Backing::Buffer, 2 * SLOT);

@@ -3,7 +3,7 @@
 
 macro_rules! on_every_network_path {
     ($($test:tt)*) => {
-        on_routes! { $($test)* tcp: Tcp, device_tcp: DeviceTcp, }
+        on_routes! { $($test)* tcp: Tcp, device_tcp: DeviceTcp, tls: Tls, ucx_tcp: UcxTcp, }
     };
 }
 
@@ -12,7 +12,7 @@ mod partitions;
 mod restarts;
 
 use crate::support::hosts::{Host, Network};
-use crate::support::namespaces::node_on;
+use crate::support::namespaces::{node_on, suits};
 use crate::support::*;
 
 /// Where [`pair_on`] puts each side.
@@ -24,8 +24,8 @@ const WATCHFUL: Duration = Duration::from_secs(2);
 /// How late a busy machine may make a deadline.
 const SLACK: Duration = Duration::from_secs(5);
 
-fn faulty_network(hosts: u8) -> Option<Network> {
-    Network::of(hosts).filter(Network::can_fail)
+fn faulty_network(route: Route, hosts: u8) -> Option<Network> {
+    Network::of(hosts).filter(|network| network.can_fail() && suits(&network[0], route))
 }
 
 /// Each life of a host's server has the same address.

@@ -4,7 +4,7 @@ use super::*;
 
 #[apply(on_every_network_path)]
 fn calls_time_out_in_a_partition_and_the_link_outlives_it(route: Route) {
-    let Some(network) = faulty_network(2) else { return };
+    let Some(network) = faulty_network(route, 2) else { return };
     for op in OPS {
         let pair = pair_on(&network, route, op, PATIENCE);
         let (initiator, peer) = (pair.initiator(), pair.peer);
@@ -29,7 +29,7 @@ fn calls_time_out_in_a_partition_and_the_link_outlives_it(route: Route) {
 
 #[apply(on_every_network_path)]
 fn a_transfer_outlasts_a_short_partition_in_its_middle(route: Route) {
-    let Some(network) = faulty_network(2) else { return };
+    let Some(network) = faulty_network(route, 2) else { return };
     for op in OPS {
         let pair = pair_on(&network, route, op, PATIENCE);
         retry_until("the partition came in the middle", |attempt| {
@@ -53,7 +53,7 @@ fn a_transfer_outlasts_a_short_partition_in_its_middle(route: Route) {
 
 #[apply(on_every_network_path)]
 fn both_ends_give_up_in_a_long_partition_and_link_again_after_it(route: Route) {
-    let Some(network) = faulty_network(2) else { return };
+    let Some(network) = faulty_network(route, 2) else { return };
     for op in OPS {
         let mut pair = pair_on(&network, route, op, WATCHFUL);
         let pending = pair.launch(pair.announced(&layout::endless()));

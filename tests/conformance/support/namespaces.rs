@@ -8,6 +8,9 @@ use super::*;
 
 const UNSHARE: [&str; 3] = ["unshare", "--user", "--map-root-user"];
 const OWN_PIDS: [&str; 3] = ["--pid", "--fork", "--kill-child"];
+/// UCX finds interfaces in `/sys`, which shows those of whoever mounted it.
+const OWN_SYSFS: [&str; 6] =
+    ["unshare", "--mount", "sh", "-c", "mount -t sysfs sysfs /sys && exec \"$@\"", "sh"];
 
 /// A node that sees no other process. It gives `None`, and reports a skip, if that is forbidden.
 pub(crate) fn apart(settings: &Settings) -> Option<Node> {
@@ -16,9 +19,16 @@ pub(crate) fn apart(settings: &Settings) -> Option<Node> {
 
 /// A node with no region on `host`.
 pub(crate) fn node_on(host: &Host, settings: &Settings) -> Node {
+    let (wrapper, more) = (host.wrapper(), settings.ucx_layers.iter().flat_map(|_| OWN_SYSFS));
+    let wrapper = Vec::from_iter(wrapper.iter().map(String::as_str).chain(more));
+    Node::spawn(node_command(&wrapper), settings).unwrap()
+}
+
+/// Whether a node on `host` can take `route`. If not, the calling test is reported as skipped.
+pub(crate) fn suits(host: &Host, route: Route) -> bool {
     let wrapper = host.wrapper();
-    Node::spawn(node_command(&Vec::from_iter(wrapper.iter().map(String::as_str))), settings)
-        .unwrap()
+    let words = Vec::from_iter(wrapper.iter().map(String::as_str).chain(OWN_SYSFS).chain(["true"]));
+    route.ucx_layers().is_none() || attempt(&words).is_some()
 }
 
 fn spawn_under(wrapper: &[&str], settings: &Settings) -> Option<Node> {

@@ -12,7 +12,7 @@ use crate::{suites, venv};
 
 const PACKAGE: &str = "crates/xlane-shmem";
 const TESTS: &str = "openshmem";
-const PACKAGES: [&str; 2] = ["--package=xlane", "--package=xlane-shmem"];
+pub(crate) const PACKAGES: [&str; 2] = ["--package=xlane", "--package=xlane-shmem"];
 
 #[derive(clap::Args)]
 pub(crate) struct Options {

@@ -17,8 +17,8 @@ use super::sandbox::{Outcome, Sandbox};
 use super::statistics::Spread;
 use super::targets::Target;
 use super::transfers::install_peers;
-use crate::venv;
 use crate::workspace::Workspace;
+use crate::{shmem, venv};
 
 const DEADLINE: Duration = Duration::from_secs(120);
 
@@ -89,7 +89,8 @@ impl Drivers {
         let prefix = venv::cache_dir(sh, "peers")?.join("open-mpi");
         install_open_mpi(sh, &prefix)?;
         let python = (!alone).then(|| install_peers(sh)).transpose()?;
-        let built = workspace.build(&["--release", "--package=xlane"])?;
+        // The same build as the heap's suite makes.
+        let built = workspace.build(&[&shmem::PACKAGES[..], &["--release"]].concat())?;
         let xlane = built.into_iter().find_map(|artifact| artifact.executable);
         let xlane = xlane.context("the build made no `xlane` executable")?.into();
         let sources = metadata.workspace_root.as_std_path().join("xtask/peers");

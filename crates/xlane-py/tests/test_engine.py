@@ -172,3 +172,16 @@ def test_the_readme_has_the_example_that_runs(run_script):
 
 def test_importing_needs_only_numpy(run_script):
     run_script("import sys, xlane; assert not {'torch', 'transformers', 'vllm'} & set(sys.modules)")
+
+
+def test_bytes_move_over_ucx():
+    try:
+        owner = xlane.Engine(transport="ucx")
+    except xlane.UnsupportedError as why:
+        pytest.skip(str(why))
+    with owner, xlane.Engine(transport="ucx") as engine:
+        owner.alloc("kv", 1 << 20).write(0, b"\x07" * (1 << 20))
+        peer, array = engine.connect(owner.address), np.zeros(1 << 20, np.uint8)
+        peer.read(engine.register("mine", array), peer.region("kv"), [(0, 0, 1 << 20)])
+        assert (array == 7).all()
+        assert peer.transport == "ucx"

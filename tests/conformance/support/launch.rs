@@ -117,8 +117,8 @@ pub(crate) fn is_available(route: Route) -> bool {
     allowed.as_ref().map_err(skip).is_ok()
 }
 
-/// By default TCP has all but the largest and the most repetitive tests, as CI has time for no more.
-/// Shared memory has only some that cut nothing short, which there can crash UCX: see the manual.
+/// By default TCP has all but the largest and the most repetitive tests, and the other layers those
+/// that cut a transfer short. That is as many as CI has time for.
 fn is_due_on_ucx(route: Route) -> bool {
     let test = std::thread::current();
     let is_among = |parts: &[&str]| parts.iter().any(|it| test.name().unwrap_or("").contains(it));
@@ -131,7 +131,7 @@ fn is_due_on_ucx(route: Route) -> bool {
             "pending_transfers",
             "peers_that_are_killed",
         ]),
-        _ => is_among(&["every_byte_is", "a_notification_comes_after"]),
+        _ => is_among(&["every_byte_is", "a_read_that_is_ended", "a_source_that_is_closed"]),
     }
 }
 

@@ -8,7 +8,7 @@ use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use xlane_core::Result;
+use xlane_core::{CopyRange, Result};
 
 use super::context::{Context, Mapping, pointer};
 use super::layers::Layers;
@@ -27,8 +27,9 @@ pub(super) struct Endpoint {
     /// The peer's keys, and the questions, that they use.
     keys: Vec<*mut ucp_rkey>,
     questions: Vec<Box<[Row]>>,
-    /// The questions from this one on wait for the server's greeting.
+    /// The questions from this one on wait for the server's greeting, as do these gets.
     unsent: usize,
+    unstarted: Vec<Gets>,
     is_connected: bool,
     /// The worker's own.
     address: Vec<u8>,
@@ -39,6 +40,13 @@ pub(super) struct Endpoint {
 
 // SAFETY: the pointers belong to the worker, which goes with them.
 unsafe impl Send for Endpoint {}
+
+/// A batch, with the registration of its destination.
+struct Gets {
+    local: *mut ucp_mem,
+    key: Box<[u8]>,
+    ranges: Box<[CopyRange]>,
+}
 
 #[derive(Default)]
 struct News {
@@ -95,6 +103,7 @@ impl Endpoint {
             keys,
             questions,
             unsent,
+            unstarted: Vec::new(),
             is_connected,
             address,
             worker,
@@ -113,22 +122,21 @@ impl Endpoint {
         Ok(it)
     }
 
-    fn get(&mut self, batch: Batch<'_>) -> Result<()> {
-        let local: &Mapping = (batch.local as &dyn Any).downcast_ref().expect("UCX registered it");
+    fn get(&mut self, local: *mut ucp_mem, packed_key: &[u8], gets: &[CopyRange]) -> Result<()> {
         let (api, mut key) = (self.worker.api(), ptr::null_mut());
         // SAFETY: a client that has been closed is not started, and the key is the peer's own.
         let read =
-            unsafe { (api.ucp_ep_rkey_unpack)(self.raw, batch.key.as_ptr().cast(), &mut key) };
+            unsafe { (api.ucp_ep_rkey_unpack)(self.raw, packed_key.as_ptr().cast(), &mut key) };
         api.check("use the peer's key", read)?;
         self.keys.push(key);
 
         let params = ucp_request_param_t {
             op_attr_mask: UCP_OP_ATTR_FIELD_MEMH | UCP_OP_ATTR_FIELD_MEMORY_TYPE,
             memory_type: UCS_MEMORY_TYPE_HOST,
-            memh: local.raw,
+            memh: local,
             ..Default::default()
         };
-        batch.gets.iter().try_for_each(|get| {
+        gets.iter().try_for_each(|get| {
             let (dst, len) = (pointer(get.dst), get.len as usize);
             // SAFETY: the destination is within `local`, and is held until the request has ended.
             self.track(unsafe { (api.ucp_get_nbx)(self.raw, dst, len, get.src, key, &params) })
@@ -209,6 +217,7 @@ impl Endpoint {
             self.keys.drain(..).for_each(|key| (api.ucp_rkey_destroy)(key));
         }
         self.questions.clear();
+        self.unstarted.clear();
         self.unsent = 0;
     }
 }
@@ -229,16 +238,27 @@ impl Client for Endpoint {
     fn start(&mut self, batch: Batch<'_>) -> Result<()> {
         // A get on an endpoint that has failed can crash UCX.
         self.check()?;
-        if !self.layers.need_parcels() {
-            return self.get(batch);
+        if self.layers.need_parcels(self.worker.api().version()) {
+            self.questions.push(self.news.parcels.borrow_mut().ask(batch.gets));
+            return self.ask();
         }
-        self.questions.push(self.news.parcels.borrow_mut().ask(batch.gets));
-        self.ask()
+        let local: &Mapping = (batch.local as &dyn Any).downcast_ref().expect("UCX registered it");
+        if self.news.is_greeted.get() || !self.layers.are_software() {
+            return self.get(local.raw, batch.key, batch.gets);
+        }
+        let (key, ranges) = (batch.key.into(), batch.gets.into());
+        self.unstarted.push(Gets { local: local.raw, key, ranges });
+        Ok(())
     }
 
     fn wait(&mut self, patience: Duration) -> Result<bool> {
-        if self.unsent < self.questions.len() {
-            return self.meet(patience).and_then(|()| self.ask()).map(|()| false);
+        if self.unsent < self.questions.len() || !self.unstarted.is_empty() {
+            self.meet(patience)?;
+            if self.news.is_greeted.get() {
+                let unstarted = std::mem::take(&mut self.unstarted);
+                unstarted.iter().try_for_each(|it| self.get(it.local, &it.key, &it.ranges))?;
+            }
+            return self.ask().map(|()| false);
         }
         let is_settled = self.settle(patience)?;
         self.check().map(|()| is_settled)

@@ -1,5 +1,6 @@
 //! Which of UCX's layers an endpoint uses. Version 1.13 tells only in its account for people.
 
+use super::library::Version;
 use super::sys::*;
 
 #[derive(Debug, Default)]
@@ -37,8 +38,11 @@ impl Layers {
     }
 
     /// [Parcels](super::parcels) work on every layer, so they are also for one that is not known.
-    pub(super) fn need_parcels(&self) -> bool {
+    /// On shared memory, 1.13 crashes if a worker ends with emulated gets still to answer. 1.22 does
+    /// not, and those between are untried.
+    pub(super) fn need_parcels(&self, version: Version) -> bool {
         self.messages.as_ref().is_none_or(|layer| layer == "tcp")
+            || (self.are_software() && version < (1, 22))
     }
 
     /// Whether bytes land only while the worker is driven.
@@ -60,10 +64,11 @@ mod tests {
             "#  lane[1]:  3:rc_mlx5/mlx5_0:1.0 md[2]  -> md[2]/ib/sysdev[0] rma_bw#0 am_bw#0\n";
         let judge = |lanes: &[&str]| {
             let layers = Layers::parse(&lanes.concat());
-            (layers.need_parcels(), layers.are_software())
+            (layers.need_parcels((1, 22)), layers.are_software())
         };
         assert_eq!(judge(&[tcp]), (true, true));
         assert_eq!(judge(&[posix]), (false, true));
+        assert!(Layers::parse(posix).need_parcels((1, 13)));
         assert_eq!(judge(&[card, posix]), (false, false));
         assert_eq!(judge(&["# a format to come"]), (true, false));
     }

@@ -5,7 +5,8 @@
 //! Each answer is a *parcel*: consecutive gets, end to end, that fit in one of UCX's segments.
 //!
 //! The two first greet each other, in messages too short to need UCX's own introductions. Version
-//! 1.13 aborts if an endpoint ends while its introduction waits for the connection to be made.
+//! 1.13 aborts if an endpoint ends while its introduction waits for the connection to be made, and
+//! 1.22 crashes on one whose sender has gone. So they do that on every software layer.
 
 use std::ops::Range;
 use std::ptr::NonNull;

@@ -23,7 +23,6 @@
 #![cfg_attr(not(feature = "network"), allow(dead_code))]
 
 mod allocation;
-#[expect(unsafe_code)]
 mod atomic;
 mod buffer;
 mod collective;

@@ -10,16 +10,17 @@ mod connect;
 mod loan;
 mod memory;
 mod news;
+mod pulls;
 mod remote;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 pub(crate) use attention::Attention;
-pub(crate) use collectives::Pulls;
 pub(crate) use connect::Settings;
 use hixl_exec::{Channel, Engine, Peer};
 use parking_lot::Mutex;
+pub(crate) use pulls::Pulls;
 pub(crate) use remote::Remote;
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -4,6 +4,8 @@
 //! A member can be at most one step ahead of another, so two posts and two staging buffers, used in
 //! turn, are enough. A post's tag is new in every step of every team, so none is taken for another.
 
+mod arrivals;
+
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::fence;
 use std::time::Duration;
@@ -12,14 +14,14 @@ use parking_lot::MutexGuard;
 use xlane_core::{Error, ErrorKind, Rank, Result, YieldPoint};
 use xlane_device::host::{View, ViewMut};
 
+use self::arrivals::Arrivals;
 use super::membership::{Claim, Membership, Progress, ring};
 use super::seats::Standing;
 use super::signature::{Call, Signature, disagreement};
 use super::{Letter, Route};
-use crate::control::{Fate, INLINE_BYTES, Post, STAGE_BYTES};
+use crate::control::{INLINE_BYTES, Post, STAGE_BYTES};
 use crate::instance::Instance;
 use crate::network::Network;
-use crate::patience::Awaited;
 
 /// The most of an error's message that is shared with the other members.
 const ERROR_CHARS: usize = 2000;
@@ -208,7 +210,7 @@ impl<'a> Turn<'a> {
         letter.post_on(self.instance.desk());
 
         let (bell, staged) = (&self.instance.desk().team_bell.0, std::mem::take(&mut self.staged));
-        let (patience, arrivals) = (&self.instance.patience, Arrivals { turn: self, seen: 0 });
+        let (patience, arrivals) = (&self.instance.patience, Arrivals::new(self));
         let met = match self.far() {
             None => patience.wait(bell, self.timeout, arrivals),
             Some((network, route)) => {
@@ -277,23 +279,6 @@ impl<'a> Turn<'a> {
         key.standing(self.instance.roll(self.rank_of(member)), self.team.seats[member])
     }
 
-    fn is_out(&self, member: usize) -> bool {
-        self.instance.fate(self.rank_of(member)).is_some()
-            || self.standing(member) != Some(Standing::Open)
-    }
-
-    /// Whose going means that the post of `member` will not come, unless it is here already.
-    fn who_failed(&self, member: usize) -> Option<usize> {
-        let relay = self.team.route.as_ref().and_then(|route| route.relay_of(member));
-        let has_failed = || {
-            self.instance.fate(self.rank_of(member)) == Some(Fate::Died)
-                || self.standing(member) == Some(Standing::Broken)
-        };
-        // One that has left in good order may have sent a post that its relay has yet to read.
-        let awaited = relay.filter(|&relay| relay != self.me() && !has_failed()).unwrap_or(member);
-        self.is_out(awaited).then(|| if self.is_out(member) { member } else { awaited })
-    }
-
     /// Why the last step's posts differ. Every member sees the same posts, and so stays in step.
     #[cold]
     fn discord(&self) -> Error {
@@ -306,54 +291,5 @@ impl<'a> Turn<'a> {
         let garbled = |_| Error::new(ErrorKind::Protocol, "its error cannot be read");
         let error: Error = postcard::from_bytes(&encoded).unwrap_or_else(garbled);
         error.context(format_args!("rank {}", self.rank_of(failed)))
-    }
-
-    /// Why `member` takes no further step. If some member is gone, that is the likely cause.
-    fn withdrawal(&self, member: usize) -> Error {
-        let rank = self.rank_of(member);
-        let gone = self.instance.check_alive(self.team.claim.members.iter().copied());
-        gone.err().unwrap_or_else(|| {
-            let why = match self.standing(member) {
-                Some(Standing::Broken) => "gave up waiting in a call of",
-                _ => "has dropped",
-            };
-            Error::new(ErrorKind::Disconnected, format_args!("rank {rank} {why} this team"))
-        })
-    }
-}
-
-struct Arrivals<'t, 'a> {
-    turn: &'t Turn<'a>,
-    seen: usize,
-}
-
-impl Arrivals<'_, '_> {
-    fn missing(&self) -> impl Iterator<Item = usize> + Clone {
-        (self.seen..self.turn.size()).filter(|&member| !self.turn.has_arrived(member))
-    }
-}
-
-impl Awaited for Arrivals<'_, '_> {
-    type Output = ();
-
-    #[inline]
-    fn poll(&mut self) -> Option<()> {
-        while self.seen < self.turn.size() {
-            self.turn.has_arrived(self.seen).then(|| self.seen += 1)?;
-        }
-        Some(())
-    }
-
-    fn check(&mut self) -> Result<()> {
-        let turn = self.turn;
-        turn.yield_point.map_or(Ok(()), YieldPoint::rest)?;
-        // It may have posted just before it went.
-        let lost = |member| turn.who_failed(member).filter(|_| !turn.has_arrived(member));
-        self.missing().find_map(lost).map_or(Ok(()), |member| Err(turn.withdrawal(member)))
-    }
-
-    fn describe(&mut self) -> String {
-        let late = Rank::list(self.missing().map(|member| self.turn.rank_of(member)));
-        format!("{late} to reach {}", self.turn.signature(self.turn.me()))
     }
 }

@@ -297,8 +297,11 @@ impl Offer {
     }
 }
 
-/// What precedes a chunk's bytes on a lane. One byte follows them: [`VALID`], or anything else if
-/// the source was withdrawn meanwhile and the bytes are filler.
+/// What precedes a chunk's bytes on a lane. A trailer follows them, whose first byte is [`VALID`],
+/// or anything else if the source was withdrawn meanwhile and the bytes are filler.
+///
+/// Both are padded. On AMD's Zen 3 the kernel copies 17 times slower if a destination lies 1 to 31
+/// bytes further into its page than the source, as a short header would put an aligned block.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(crate) struct ChunkHeader {
@@ -306,9 +309,12 @@ pub(crate) struct ChunkHeader {
     pub(crate) offset: u64,
     pub(crate) piece: u32,
     pub(crate) len: u32,
+    pub(crate) padding: [u8; 232],
 }
 
-const _: () = assert!(size_of::<ChunkHeader>() == 24);
+const _: () = assert!(size_of::<ChunkHeader>() == 256);
+
+pub(crate) const TRAILER_BYTES: usize = 32;
 
 pub(crate) const VALID: u8 = 0xA5;
 

@@ -1,5 +1,5 @@
 //! A lane: an urgent pipe and a bulk pipe that carry chunks, straight out of one region and into
-//! another. Each chunk is a [header](crate::wire::ChunkHeader), its bytes, and a one-byte trailer.
+//! another. Each chunk is a [header](crate::wire::ChunkHeader), its bytes, and a trailer.
 
 mod lone;
 mod receiver;

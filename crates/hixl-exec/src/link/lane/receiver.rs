@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrayvec::ArrayVec;
 use xlane_core::{Error, ErrorKind, Result};
 use xlane_device::host::{MAX_VECTORS, Stores, ViewMut};
+use zerocopy::FromBytes;
 
 use super::staging::Stager;
 use super::{FILLER, LONGEST_CHUNK, filler};
@@ -15,13 +16,13 @@ use crate::memory::Reach;
 use crate::outcome::Stop;
 use crate::plan::{Chunk, Cursor};
 use crate::transfer::Job;
-use crate::wire::{ChunkHeader, VALID, violation};
+use crate::wire::{ChunkHeader, TRAILER_BYTES, VALID, violation};
 
 pub(super) struct Receiver {
     stager: Arc<Stager>,
     current: Option<Incoming>,
     /// The trailer of the current chunk and the header of the next, read with the same call.
-    tail: [u8; 1 + size_of::<ChunkHeader>()],
+    tail: [u8; TRAILER_BYTES + size_of::<ChunkHeader>()],
     tail_filled: usize,
 }
 
@@ -37,7 +38,7 @@ struct Incoming {
 impl Receiver {
     pub(super) fn new(stager: Arc<Stager>) -> Self {
         // No trailer comes before the first header.
-        Self { stager, current: None, tail: Default::default(), tail_filled: 1 }
+        Self { stager, current: None, tail: [0; _], tail_filled: TRAILER_BYTES }
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -66,7 +67,7 @@ impl Receiver {
         }
         self.tail_filled += received as usize;
 
-        let [trailer, header @ ..] = self.tail;
+        let trailer = self.tail[0];
         if let Some(Incoming { job: Some(job), whole, buffer, .. }) =
             self.current.take_if(|_| self.tail_filled > 0)
         {
@@ -79,7 +80,8 @@ impl Receiver {
             }
         }
         if self.tail_filled == self.tail.len() {
-            self.current = Some(Incoming::begin(zerocopy::transmute!(header), link)?);
+            let (_, header) = ChunkHeader::read_from_suffix(&self.tail).expect("the tail has room");
+            self.current = Some(Incoming::begin(header, link)?);
             self.tail_filled = 0;
         }
         Ok(true)

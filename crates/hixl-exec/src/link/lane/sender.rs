@@ -15,7 +15,7 @@ use crate::link::pipe::Pipe;
 use crate::memory::Reach;
 use crate::plan::Chunk;
 use crate::transfer::Job;
-use crate::wire::{ChunkHeader, VALID};
+use crate::wire::{ChunkHeader, TRAILER_BYTES, VALID};
 
 /// A fraction of the ring, so that the two ends' copies overlap.
 const RING_CHUNK_BYTES: u64 = 128 << 10;
@@ -26,6 +26,8 @@ pub(super) struct Sender {
     current: Option<Outgoing>,
     /// Claimed early while `current` is from a device, so that the device has the next to do.
     next: Option<Outgoing>,
+    /// What did not fit of the last trailer. Its chunk is done, so this can wait for the next.
+    padding_owed: u64,
 }
 
 struct Outgoing {
@@ -39,7 +41,7 @@ struct Outgoing {
 
 impl Sender {
     pub(super) fn new(priority: Priority, stager: Arc<Stager>) -> Self {
-        Self { priority, stager, current: None, next: None }
+        Self { priority, stager, current: None, next: None, padding_owed: 0 }
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -69,17 +71,23 @@ impl Sender {
         let (job, rest) = link.feeds(self.priority).lock().claim(most)?;
         let (offset, piece, len) = (rest.start.offset, rest.start.piece as u32, rest.len as u32);
         let download = job.station().map(|station| self.stager.download(station, &job, rest));
-        let header = ChunkHeader { id: job.id, offset, piece, len };
+        let header = ChunkHeader { id: job.id, offset, piece, len, padding: [0; _] };
         Some(Outgoing { job, header, header_sent: 0, rest, download })
     }
 
     pub(super) fn send(&mut self, link: &Link, pipe: &Pipe) -> Result<bool> {
+        if self.padding_owed > 0 && !self.is_idle() {
+            let sent = pipe.send(&[[0; TRAILER_BYTES][..self.padding_owed as usize].into()])?;
+            self.padding_owed -= sent;
+            return Ok(sent > 0);
+        }
         let is_ready =
             |out: &mut Outgoing| out.download.as_ref().is_none_or(|it| it.get().is_some());
         let Some(mut out) = self.current.take_if(is_ready) else { return Ok(false) };
         let sent = out.send(pipe)?;
         let of_header = sent.min((size_of::<ChunkHeader>() - out.header_sent) as u64);
         if sent - of_header > out.rest.len {
+            self.padding_owed = of_header + out.rest.len + TRAILER_BYTES as u64 - sent;
             out.job.moved(out.header.len.into(), link.stream_path());
         } else {
             out.header_sent += of_header as usize;
@@ -101,16 +109,16 @@ impl Outgoing {
         let trailer = match (held.as_ref().map(|held| held.reach()), staged) {
             (Some(Reach::Host(src)), _) => {
                 parts.extend(job.plan.ranges_of(*rest).map(|at| src.view().slice(at.src, at.len)));
-                &[VALID]
+                &[VALID; TRAILER_BYTES]
             }
             (Some(Reach::Device(_)), Some(buffer)) => {
                 parts.push(buffer.view().slice(u64::from(header.len) - rest.len, rest.len).view());
-                &[VALID]
+                &[VALID; TRAILER_BYTES]
             }
             _ => {
                 let zeros = View::from(&[0; FILLER][..]);
                 parts.extend(filler(rest.len).map(|len| zeros.slice(0, len)));
-                &[!VALID]
+                &[!VALID; TRAILER_BYTES]
             }
         };
         parts.push(trailer[..].into());

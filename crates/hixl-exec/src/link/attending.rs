@@ -64,7 +64,8 @@ impl Attending<'_> {
     /// Handles what has arrived, on this thread, and says whether there was anything.
     pub fn poll(&self) -> bool {
         let (link, Some(pipe)) = (self.link, &self.pipe) else { return false };
-        let heard = pipe.may_have_input() && !link.inbox.is_locked() && link.progress(pipe);
+        let is_due = link.muting.has_deferred.load(Relaxed) || pipe.may_have_input();
+        let heard = is_due && !link.inbox.is_locked() && link.progress(pipe);
         link.reins.drive() || heard
     }
 

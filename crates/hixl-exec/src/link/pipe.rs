@@ -85,9 +85,13 @@ impl Pipe {
         }
     }
 
-    /// A hint that takes no lock and no system call.
+    /// A hint that takes no lock, not even the kernel's. It misses the end of the stream.
     pub(super) fn may_have_input(&self) -> bool {
-        self.rings().is_none_or(RingPipe::has_input)
+        match &self.medium {
+            Medium::Tcp => host::has_input(self.socket.as_fd()),
+            Medium::Tls(_) => true,
+            Medium::Rings(rings) => rings.has_input(),
+        }
     }
 
     pub(super) fn signalled(&self) {

@@ -37,6 +37,17 @@ pub fn set_low_water(socket: BorrowedFd<'_>, bytes: u32) -> io::Result<()> {
         .map(drop)
 }
 
+/// Whether `socket` may have bytes to receive. Unlike asking for them, this does not take the lock
+/// that the kernel needs in order to deliver some. It does not notice the end of the stream.
+pub fn has_input(socket: BorrowedFd<'_>) -> bool {
+    // The first of the counters is the memory that received packets take.
+    let (mut queued, mut size) = (1u32, size_of::<u32>() as libc::socklen_t);
+    let (socket, value) = (socket.as_raw_fd(), (&raw mut queued).cast());
+    // SAFETY: the kernel writes at most `size` bytes there.
+    unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_MEMINFO, value, &raw mut size) };
+    queued > 0
+}
+
 /// Reads the addresses `remote` of process `pid` into `local`, and returns the bytes read.
 ///
 /// At most [`MAX_VECTORS`] of each are used, and the count is short at the first bad address.

@@ -29,7 +29,7 @@ use std::sync::Arc;
 
 pub use available::available_memory;
 pub use copy::{Stores, copy_instructions, copy_ranges, gather, scatter};
-pub use io::{MAX_VECTORS, read_process, receive, send, set_low_water};
+pub use io::{MAX_VECTORS, has_input, read_process, receive, send, set_low_water};
 pub use launch::Block;
 pub use memory::HostMemory;
 pub(crate) use memory::check_available;

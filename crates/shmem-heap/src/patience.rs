@@ -14,8 +14,10 @@ use crate::network::Attention;
 
 /// Looks before the first reading of the clock: a few microseconds' worth.
 const SPINS: u32 = 128;
-/// The same where each look reads a socket: about one round trip's worth.
-const ATTENDED_SPINS: u32 = 32;
+/// The same for a waiter that reads the network: about one round trip's worth.
+const ATTENDED_SPINS: u32 = 6;
+/// Offering the core takes longer than asking a socket, and a message may come meanwhile.
+const LOOKS_IN_A_POLL: u32 = 8;
 /// How long a waiter stays awake. Ranks that share cores take turns, which lasts longer.
 const AWAKE: Duration = Duration::from_micros(100);
 const AWAKE_IN_A_CROWD: Duration = Duration::from_millis(1);
@@ -63,8 +65,10 @@ impl<A: Awaited> Awaited for Attended<'_, A> {
     type Output = A::Output;
 
     fn poll(&mut self) -> Option<A::Output> {
-        self.has_served |= self.attention.poll();
-        self.awaited.poll()
+        (0..LOOKS_IN_A_POLL).find_map(|_| {
+            self.has_served |= self.attention.poll();
+            self.awaited.poll()
+        })
     }
 
     fn check(&mut self) -> Result<()> {

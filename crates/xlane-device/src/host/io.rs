@@ -13,18 +13,28 @@ pub const MAX_VECTORS: usize = 1024;
 
 /// Sends as much of `parts` as `socket` takes now, and returns how much that was.
 pub fn send(socket: BorrowedFd<'_>, parts: &[View<'_>]) -> io::Result<u64> {
+    let (socket, flags) = (socket.as_raw_fd(), libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
+    if let [only] = parts {
+        // SAFETY: a view's bytes are readable.
+        return count(unsafe { libc::send(socket, only.as_ptr().cast(), only.len() as _, flags) });
+    }
     let message = message(parts.as_ptr().cast(), parts.len());
-    let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
     // SAFETY: a `View` is laid out as an `iovec`, and its bytes are readable.
-    count(unsafe { libc::sendmsg(socket.as_raw_fd(), &raw const message, flags) })
+    count(unsafe { libc::sendmsg(socket, &raw const message, flags) })
 }
 
 /// Receives what `socket` has now into `parts`, and returns how much that was: 0 at its end.
 pub fn receive(socket: BorrowedFd<'_>, parts: &[ViewMut<'_>]) -> io::Result<u64> {
+    let (socket, flags) = (socket.as_raw_fd(), libc::MSG_DONTWAIT);
+    if let [only] = parts {
+        let (start, len) = (only.as_mut_ptr().cast(), only.view().len() as _);
+        // SAFETY: the view's bytes are writable.
+        return count(unsafe { libc::recv(socket, start, len, flags) });
+    }
     let mut message = message(parts.as_ptr().cast(), parts.len());
     // SAFETY: a `ViewMut` is laid out as an `iovec`, and its bytes are writable. The kernel does
     // not change the list itself.
-    count(unsafe { libc::recvmsg(socket.as_raw_fd(), &raw mut message, libc::MSG_DONTWAIT) })
+    count(unsafe { libc::recvmsg(socket, &raw mut message, flags) })
 }
 
 /// Has `socket` count as readable only once it holds `bytes`. [`receive`] still takes less.

@@ -245,10 +245,12 @@ impl Setup<'_> {
 
 fn tcp_pipes(control: Connection, streams: Vec<Connection>) -> Pipes {
     let loopback = control.peer_addr().is_some_and(|peer| peer.ip().to_canonical().is_loopback());
+    // A lone lane's sender is often a caller, and each stall of its would wake the mover too.
+    let is_small = loopback && streams.len() > 2;
     // Only speed depends on these sizes, so a refusal is ignored.
     let _ = set_socket_send_buffer_size(&control, SMALL_SEND_BUFFER);
     let pipe = |connection: Connection| {
-        if loopback {
+        if is_small {
             let _ = set_socket_send_buffer_size(&connection, SMALL_SEND_BUFFER);
         }
         Pipe::tcp(connection)

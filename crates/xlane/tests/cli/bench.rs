@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
-const COMMON_KEYS: &str = "peer transport op workload memory device path bytes descs verified";
+const COMMON_KEYS: &str = "peer transport tls op workload memory device path bytes descs verified";
 
 fn transfer(flags: &str) -> Value {
     let [row] = xlane(&format!("bench transfer --json {flags}")).rows().try_into().unwrap();

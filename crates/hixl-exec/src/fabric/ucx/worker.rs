@@ -16,6 +16,9 @@ use crate::runtime::{Pacer, SPIN};
 /// How often a worker is polled that will not sleep, though it has done nothing for this long. One
 /// that has filled a frozen peer's shared queue is never told of room in it.
 const STALLED: Duration = Duration::from_millis(1);
+/// UCX 1.13 can let a worker sleep that still has something to send, and never wake it. So a nap
+/// lasts only as long as the worker has been idle, and no longer than this.
+const LONGEST_NAP: Duration = Duration::from_millis(250);
 
 pub(super) struct Worker {
     context: Arc<Context>,
@@ -96,13 +99,14 @@ impl Worker {
             } else if worked {
                 self.last_worked = now;
             } else if (now > self.last_worked + SPIN || !pacer.idle(now)) && !is_done() {
-                self.sleep(now, until.map(|until| until - now), bell)?;
+                let nap = (now - self.last_worked).clamp(STALLED, LONGEST_NAP);
+                self.sleep(now, until.map_or(nap, |until| nap.min(until - now)), bell)?;
             }
         }
         Ok(true)
     }
 
-    fn sleep(&self, now: Instant, most: Option<Duration>, bell: Option<BorrowedFd>) -> Result<()> {
+    fn sleep(&self, now: Instant, most: Duration, bell: Option<BorrowedFd>) -> Result<()> {
         // SAFETY: as in `drive`.
         match unsafe { (self.api().ucp_worker_arm)(self.raw) } {
             UCS_ERR_BUSY if now > self.last_worked + STALLED => std::thread::sleep(STALLED / 10),
@@ -114,7 +118,7 @@ impl Worker {
                 let both = [events, bell.unwrap_or(events)];
                 let mut both = both.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN));
                 // The only failure is an interruption.
-                let _ = poll(&mut both, most.and_then(|it| Timespec::try_from(it).ok()).as_ref());
+                let _ = poll(&mut both, Timespec::try_from(most).ok().as_ref());
             }
         }
         Ok(())

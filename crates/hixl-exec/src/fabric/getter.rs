@@ -53,6 +53,10 @@ impl Getter {
 
     pub(super) fn run(mut self) {
         while let Some(server) = self.link.gets.await_server(&self.round) {
+            // Failures count against the transfers that met them, and not against the next.
+            if self.round.iter().all(|(fetch, _)| fetch.job.has_ended()) {
+                self.failures = 0;
+            }
             if let Err(why) = self.use_server(&server) {
                 self.failed(&server, why);
             }

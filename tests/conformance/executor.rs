@@ -20,8 +20,8 @@ impl Job {
     /// Three ranks, over which rank 0 has spread its keys.
     fn new(route: Route) -> Self {
         let job = Self { ranks: [(); 3].map(|()| node(route)) };
-        let endpoints = job.ranks.iter().map(|rank| rank.address().into()).collect();
-        job.ranks[0].start_executor(endpoints, SIZE, 4);
+        let addresses = job.ranks.iter().map(|rank| rank.address().into()).collect();
+        job.ranks[0].start_executor(addresses, SIZE, 4);
         job.ranks[0].fill_range(Sent, 0..GOT_AT);
         job.assert_round_trip(&[0, 1, 2]);
         job
@@ -51,9 +51,9 @@ impl Job {
 
     #[track_caller]
     fn assert_blames_the_troubled(&self, result: Result<u64, TaskError>, kinds: &[ErrorKind]) {
-        let TaskError { key, rank, endpoint, error } = result.unwrap_err();
+        let TaskError { key, rank, address, error } = result.unwrap_err();
         assert_eq!(rank, TROUBLED);
-        assert_eq!(endpoint.as_deref(), Some(self.ranks[rank.index()].address()));
+        assert_eq!(address.as_deref(), Some(self.ranks[rank.index()].address()));
         assert!(tasks(Op::Read, &[rank.0]).iter().any(|task| task.key == key), "{key} is not its");
         assert!(kinds.contains(&error.kind()), "{error:?}");
     }

@@ -58,7 +58,7 @@ def prefill_worker(pipe):
             xlane.Engine(transport=transport) as engine,
             xlane.Cluster(engine, 1, "prompt") as cluster,
         ):
-            cache = cluster.allocate(0, cache_spec(model, slots=2, tokens=128))
+            cache = cluster.alloc(0, cache_spec(model, slots=2, tokens=128))
             to = xlane.Remote.key(cluster.link(address), "chat")
             prefill(model, torch.tensor(prompt), cluster, cache, to, slot=1)
 
@@ -84,7 +84,7 @@ def main():
             xlane.Engine(transport=transport) as engine,
             xlane.Cluster(engine, 2, "decoder", events=True) as cluster,
         ):
-            cache = cluster.allocate(0, cache_spec(model, slots=3, tokens=96))
+            cache = cluster.alloc(0, cache_spec(model, slots=3, tokens=96))
             lease = cluster.reserve("chat", cache.slot(2, tokens=tokens), PATIENCE)
             pipe.send((engine.address, prompt.tolist()))
             lease.wait_layer(0, PATIENCE)

@@ -1,12 +1,12 @@
 //! A rank is killed. The others are told its name within a second, and keep nothing.
 
-use shmem_heap::{Builder, Compare, ErrorKind, Heap, Op, Rank, Result, Symmetric};
+use shmem_heap::{Compare, ErrorKind, Heap, HeapBuilder, Op, Rank, Result, Symmetric};
 use xlane_tests::stand_in::isolated;
 
 use crate::ranks::{Ranks, assert_error};
 
 /// Takes the steps of the start, and calls `between` after each but the last.
-fn start(builder: Builder, mut between: impl FnMut()) -> Result<Heap> {
+fn start(builder: HeapBuilder, mut between: impl FnMut()) -> Result<Heap> {
     let bound = builder.bind().inspect(|_| between())?;
     let reserved = bound.reserve().inspect(|_| between())?;
     let allocated = reserved.allocate().inspect(|_| between())?;
@@ -54,7 +54,7 @@ fn during_every_kind_of_wait() {
     for (victim, call) in (0..4).cycle().zip(calls) {
         isolated(|| {
             let mut ranks = Ranks::start(4, |me| {
-                let heap = me.builder().start().unwrap();
+                let heap = me.builder().build().unwrap();
                 let array = heap.host().calloc(100_000).unwrap();
                 if me.rank == victim {
                     me.pause();
@@ -72,7 +72,7 @@ fn during_every_kind_of_wait() {
 fn in_the_middle_of_collectives_none_of_which_gives_a_wrong_byte() {
     isolated(|| {
         let mut ranks = Ranks::start(3, |me| {
-            let heap = me.builder().start().unwrap();
+            let heap = me.builder().build().unwrap();
             let (symmetric, mut all) = (heap.host().malloc(100_000).unwrap(), vec![0; 300_000]);
             me.fail_in(|| {
                 (0u32..).try_for_each(|call| {
@@ -98,7 +98,7 @@ fn holding_a_lock_which_a_survivor_then_recovers() {
     for victim in [0, 2] {
         isolated(|| {
             let mut ranks = Ranks::start(4, |me| {
-                let heap = me.builder().start().unwrap();
+                let heap = me.builder().build().unwrap();
                 let (lock, count) =
                     (heap.host().calloc(1).unwrap(), heap.host().calloc(1).unwrap());
                 assert!(me.rank != victim || heap.try_lock(&lock).unwrap());
@@ -130,7 +130,7 @@ fn holding_a_lock_which_a_survivor_then_recovers() {
 fn first_in_the_queue_for_a_lock_which_passes_it_by() {
     isolated(|| {
         let mut ranks = Ranks::start(2, |me| {
-            let heap = me.builder().start().unwrap();
+            let heap = me.builder().build().unwrap();
             let lock = heap.host().calloc(1).unwrap();
             assert!(me.rank != 0 || heap.try_lock(&lock).unwrap());
             heap.barrier().unwrap();
@@ -151,7 +151,7 @@ fn first_in_the_queue_for_a_lock_which_passes_it_by() {
 fn one_after_another_with_rank_0_first() {
     isolated(|| {
         let mut ranks = Ranks::start(4, |me| {
-            let heap = me.builder().start().unwrap();
+            let heap = me.builder().build().unwrap();
             for victim in 0..3 {
                 let team = heap.team_of(&Vec::from_iter((victim..4).map(Rank))).unwrap();
                 let mut sum = [0];

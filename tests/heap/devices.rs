@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use shmem_heap::{
-    Builder, Compare, ErrorKind, Heap, Op, Rank, Reach, Sharing, Signal, Space, Strides,
+    Compare, ErrorKind, Heap, HeapBuilder, Op, Rank, Reach, Sharing, Signal, Space, Strides,
 };
 use xlane_device::host::HostMemory;
 use xlane_device::{CopyRange, DeviceId, Priority};
@@ -14,7 +14,7 @@ use crate::ranks::{Me, Ranks, Usage, assert_error};
 const SHARINGS: [Sharing; 2] = [Sharing::VirtualMemory, Sharing::Ipc];
 
 /// Ranks 0 and 2 share a device, and rank 1 has another.
-fn builder(me: &Me<'_>, backend: &'static str, sharing: Sharing) -> Builder {
+fn builder(me: &Me<'_>, backend: &'static str, sharing: Sharing) -> HeapBuilder {
     let device = xlane_device::open(DeviceId::new(backend, me.rank % 2)).unwrap();
     me.builder().device_heap(device, 16 << 20).sharing(sharing)
 }
@@ -27,7 +27,7 @@ fn on_devices(body: impl Fn(&Heap, u32)) {
     {
         session.isolated(|| {
             Ranks::start(3, |me| {
-                let heap = builder(me, backend, sharing).start().unwrap();
+                let heap = builder(me, backend, sharing).build().unwrap();
                 body(&heap, me.rank);
                 heap.finalize().unwrap();
             })
@@ -97,8 +97,9 @@ fn device_memory_crosses_hosts_but_not_on_a_stream() {
     for (session, backend) in [(Session::new(), "ascend"), (Session::on(&CUDA), "cuda")] {
         session.isolated(|| {
             Ranks::start(3, |me| {
-                let builder = builder(me, backend, Sharing::Auto).host((me.rank / 2).to_string());
-                let (heap, len) = (builder.start().unwrap(), 300_001);
+                let builder =
+                    builder(me, backend, Sharing::Auto).host_name((me.rank / 2).to_string());
+                let (heap, len) = (builder.build().unwrap(), 300_001);
                 let (next, previous) = (Rank((me.rank + 1) % 3), (me.rank + 2) % 3);
                 let [first, second] = [(); 2].map(|()| heap.device().malloc(len as usize).unwrap());
                 heap.put(&first, &pattern(me.rank, len), next)
@@ -141,7 +142,7 @@ fn the_state_table_is_on_the_device_and_follows_a_death() {
     for sharing in SHARINGS {
         isolated(|| {
             let mut ranks = Ranks::start(3, |me| {
-                let heap = builder(me, "ascend", sharing).start().unwrap();
+                let heap = builder(me, "ascend", sharing).build().unwrap();
                 let (array, before) = (heap.device().malloc::<u8>(1).unwrap(), state_table(&heap));
                 assert_eq!(heap.state_table().unwrap().device().backend, "ascend");
                 for (peer, entry) in (0..3).zip(before[6..].chunks(3)) {
@@ -172,7 +173,7 @@ fn a_rank_that_leaves_keeps_its_slice_while_others_have_it_mapped() {
     for sharing in SHARINGS {
         isolated(|| {
             Ranks::start(2, |me| {
-                let heap = builder(me, "ascend", sharing).start().unwrap();
+                let heap = builder(me, "ascend", sharing).build().unwrap();
                 let array = heap.device().calloc::<u8>(9).unwrap();
                 if me.rank == 0 {
                     assert_error(heap.barrier().err(), ErrorKind::Disconnected, "rank 1 left");
@@ -196,7 +197,7 @@ fn start_with(
     if me.rank == 1 {
         stand_in::set(fault);
     }
-    let started = builder.start();
+    let started = builder.build();
     stand_in::set(Control::FailCall(0));
     let (injected, mut by_any) = ([stand_in::report().injected - before], [0]);
     judge.world().all_reduce(&injected, &mut by_any, Op::Sum).unwrap();
@@ -211,7 +212,7 @@ fn a_failure_of_any_driver_call_at_the_start_unwinds_on_every_rank() {
         isolated(|| {
             Ranks::start(2, |me| {
                 let _kept_open = builder(me, "ascend", sharing);
-                let (judge, mut errors) = (me.builder().start().unwrap(), Vec::new());
+                let (judge, mut errors) = (me.builder().build().unwrap(), Vec::new());
                 // How often an event is polled varies, so the last calls get a count of their own.
                 let copies = |call| Control::FailCallTo("aclrtMemcpy".into(), call);
                 for fault in [Control::FailCall, copies] {

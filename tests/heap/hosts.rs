@@ -42,7 +42,7 @@ fn work(heap: &Heap, round: u32) -> Result<()> {
 fn ranks_share_memory_on_each_host_and_lose_nothing_to_a_lossy_network() {
     on_two_hosts(|network| {
         let ranks = Ranks::start_on(network, &PLACES, |me| {
-            let heap = me.builder().start().unwrap();
+            let heap = me.builder().build().unwrap();
             assert_eq!(heap.neighbours(), [Rank(me.rank % 2), Rank(me.rank % 2 + 2)]);
             me.pause();
             (0..3).for_each(|round| work(&heap, round).unwrap());
@@ -61,7 +61,7 @@ fn a_death_is_known_on_both_hosts_within_a_second() {
     for victim in [0, 3] {
         on_two_hosts(|network| {
             let mut ranks = Ranks::start_on(network, &PLACES, |me| {
-                let heap = me.builder().start().unwrap();
+                let heap = me.builder().build().unwrap();
                 let src = vec![me.rank; 99_999];
                 let mut all = vec![0; 4 * src.len()];
                 me.fail_in::<()>(|| {
@@ -89,7 +89,7 @@ fn a_death_is_known_on_both_hosts_within_a_second() {
 fn a_short_partition_only_delays_the_ranks() {
     on_two_hosts(|network| {
         let ranks = Ranks::start_on(network, &PLACES, |me| {
-            let heap = me.builder().start().unwrap();
+            let heap = me.builder().build().unwrap();
             me.pause();
             work(&heap, 0).and_then(|()| heap.finalize()).unwrap();
         });
@@ -107,7 +107,7 @@ fn a_long_partition_leaves_each_host_to_carry_on_alone() {
     const SILENCE: Duration = Duration::from_secs(2);
     on_two_hosts(|network| {
         let ranks = Ranks::start_on(network, &PLACES, |me| {
-            let heap = me.builder().network(|it| it.peer_timeout(SILENCE)).start().unwrap();
+            let heap = me.builder().network(|it| it.peer_timeout(SILENCE)).build().unwrap();
             let word = heap.host().calloc::<u64>(1).unwrap();
             let across = Rank(me.rank ^ 1);
             me.pause();
@@ -124,7 +124,7 @@ fn a_long_partition_leaves_each_host_to_carry_on_alone() {
             drop(heap);
 
             me.pause();
-            let again = me.builder().start().unwrap();
+            let again = me.builder().build().unwrap();
             work(&again, 1).and_then(|()| again.finalize()).unwrap();
         });
         ranks.await_ready();

@@ -12,7 +12,7 @@ use crate::ranks::{PATIENCE, Ranks, assert_error};
 fn every_wait_has_a_deadline() {
     isolated(|| {
         let ranks = Ranks::start(2, |me| {
-            let heap = me.builder().start().unwrap();
+            let heap = me.builder().build().unwrap();
             me.pause();
             let hasty = heap.world().with_timeout(Duration::from_millis(100));
             me.fail_in(|| hasty.barrier().and_then(|()| hasty.barrier()));
@@ -40,7 +40,7 @@ fn nothing_is_left_behind_by_many_lives() {
     isolated(|| {
         Ranks::start(3, |me| {
             for life in 0..10 {
-                let heap = me.builder().start().unwrap();
+                let heap = me.builder().build().unwrap();
                 let (_array, _teams) = (heap.host().calloc::<u8>(1), heap.world().split_2d(2));
                 let maps = fs::read_to_string("/proc/self/maps").unwrap();
                 assert!(maps.contains("memfd:xlane") && !maps.contains("/dev/shm"), "{maps}");
@@ -57,7 +57,7 @@ fn nothing_is_left_behind_by_many_lives() {
 fn a_waiting_rank_sleeps() {
     isolated(|| {
         let ranks = Ranks::start(2, |me| {
-            let heap = me.builder().start().unwrap();
+            let heap = me.builder().build().unwrap();
             if me.rank == 0 {
                 me.pause()
             } else {
@@ -96,7 +96,7 @@ fn sixty_four_ranks_start_with_few_descriptors() {
         Ranks::start(64, |me| {
             let current = Some(128);
             setrlimit(Resource::Nofile, Rlimit { current, maximum: current }).unwrap();
-            let heap = me.builder().start().unwrap();
+            let heap = me.builder().build().unwrap();
             let mut sum = [0; 10_000];
             heap.world().all_reduce(&[me.rank; 10_000], &mut sum, Op::Sum).unwrap();
             assert_eq!(sum, [2016; 10_000]);

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use shmem_heap::{Builder, Error, ErrorKind, Heap, Job, Rank, Secret, UniqueId};
+use shmem_heap::{Error, ErrorKind, Heap, HeapBuilder, Job, Rank, Secret, UniqueId};
 use xlane_tests::hosts::Network;
 use xlane_tests::stand_in::{Channel, Peer};
 
@@ -17,7 +17,7 @@ pub(crate) struct Me<'a> {
 }
 
 impl Me<'_> {
-    pub(crate) fn builder(&self) -> Builder {
+    pub(crate) fn builder(&self) -> HeapBuilder {
         let builder = Heap::builder().job(self.job.clone()).secret(Secret::new("test").unwrap());
         builder.host_bytes(16 << 20).timeout(PATIENCE)
     }

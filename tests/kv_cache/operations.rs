@@ -233,7 +233,7 @@ fn copy_and_swap(setting: Setting) {
         |prefill, partner| {
             let (cache, pinned) = (
                 prefill.cache(spec()),
-                prefill.allocate_pinned(&prefill.device, CacheId(1), spec()).unwrap(),
+                prefill.alloc_pinned(&prefill.device, CacheId(1), spec()).unwrap(),
             );
             prompt.write(&cache, &[0, 1]);
             prefill.swap(&cache, &pinned, [(0, 9), (1, 4)], LONG).unwrap();
@@ -248,7 +248,7 @@ fn copy_and_swap(setting: Setting) {
         |decode, partner| {
             let (cache, host) = (
                 decode.cache(spec()),
-                decode.allocate(CacheId(1), CacheSpec::slots(4, TENSORS, 2, 50)).unwrap(),
+                decode.alloc(CacheId(1), CacheSpec::slots(4, TENSORS, 2, 50)).unwrap(),
             );
             partner.meet();
             decode.pull_blocks(Remote::key(PREFILL, key()), cache.blocks([2, 3]), LONG).unwrap();

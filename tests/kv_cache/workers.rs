@@ -132,7 +132,7 @@ impl Worker {
     }
 
     pub(crate) fn cache(&self, spec: CacheSpec) -> Cache {
-        self.allocate_on(&self.device, KV, spec).unwrap()
+        self.alloc_on(&self.device, KV, spec).unwrap()
     }
 
     /// Shows that a test ran on the transport that it is named for.
@@ -148,7 +148,7 @@ impl Worker {
 
     #[track_caller]
     pub(crate) fn await_event<T>(&self, pick: impl FnMut(Event) -> Option<T>) -> T {
-        std::iter::from_fn(|| self.events.next(LONG)).find_map(pick).expect("the event never came")
+        std::iter::from_fn(|| self.events.recv(LONG)).find_map(pick).expect("the event never came")
     }
 
     #[track_caller]

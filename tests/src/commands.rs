@@ -130,8 +130,8 @@ commands! {
     /// Takes one message from that channel.
     fn receive(timeout: Duration) -> Option<ByteBuf>;
 
-    /// Becomes rank 0 of `endpoints`, each of which has `size` bytes in [`KV`].
-    fn start_executor(endpoints: Vec<String>, size: u64, workers: usize);
+    /// Becomes rank 0 of `addresses`, each of which has `size` bytes in [`KV`].
+    fn start_executor(addresses: Vec<String>, size: u64, workers: usize);
     /// Starts a batch, on a thread of its own, with [`KV`] as the local region.
     fn start_batch(op: Op, tasks: Vec<Task>) -> PendingId;
     /// Whether a batch has ended.

@@ -167,6 +167,6 @@ pub struct Task {
 pub struct TaskError {
     pub key: String,
     pub rank: Rank,
-    pub endpoint: Option<String>,
+    pub address: Option<String>,
     pub error: Error,
 }

@@ -1,6 +1,6 @@
 //! AllGather through an AIV kernel, which the stand-in plays.
 
-use aiv_launch::{Bundle, Engine, Kernel, LaunchConfig, Object, Registry};
+use aiv_launch::{Bundle, EngineKind, Kernel, LaunchConfig, Object, Registry};
 
 use crate::cases::Case;
 use crate::support::*;
@@ -126,7 +126,7 @@ fn the_stand_in_catches_a_wrong_launch(target: &Target) {
 
         let catches = |dtype: u64, change: fn(&mut LaunchConfig), words: &str| {
             let (mut config, mut param) = (LaunchConfig::new(1), [0_u64; 120]);
-            (config.all_cores_at_once, config.engine) = (true, Some(Engine::Vector));
+            (config.all_cores_at_once, config.engine) = (true, Some(EngineKind::Vector));
             config.timeout = Some(Duration::from_secs(1));
             change(&mut config);
             param[36..40].copy_from_slice(&[control, spare, spare, 2 << 32]);

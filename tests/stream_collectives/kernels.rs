@@ -3,7 +3,7 @@
 use std::sync::Barrier;
 use std::thread;
 
-use aiv_launch::{Bundle, Engine, Kernel, LaunchConfig, Object, Registry};
+use aiv_launch::{Bundle, EngineKind, Kernel, LaunchConfig, Object, Registry};
 
 use crate::support::*;
 
@@ -77,7 +77,7 @@ fn a_kernel_is_not_launched_on_the_wrong_engine(target: &Target) {
     target.isolated(|| {
         let (device, mut config) = (open(target.id).unwrap(), LaunchConfig::new(1));
         let kernel = noop(&Registry::new(), &*device, "noop").unwrap();
-        config.engine = Some(Engine::Cube);
+        config.engine = Some(EngineKind::Cube);
         fails(
             run(&*device, &kernel, &config, &[]),
             ErrorKind::InvalidArgument,

@@ -171,9 +171,9 @@ fn a_collective_that_waits_for_its_peers_lets_a_lower_priority_run(target: &Targ
 fn an_accelerator_refuses_levels_2_and_3(target: &Target) {
     target.isolated(|| {
         let device = open(target.id).unwrap();
-        assert_eq!(XQueue::builder().create(&device).unwrap().preemption_level(), Level::One);
+        assert_eq!(XQueue::builder().build(&device).unwrap().preemption_level(), Level::One);
         for (level, words) in [(Level::Two, "level 1, not 2"), (Level::Three, "level 1, not 3")] {
-            fails(XQueue::builder().level(level).create(&device), ErrorKind::Unsupported, words);
+            fails(XQueue::builder().level(level).build(&device), ErrorKind::Unsupported, words);
         }
     });
 }
@@ -184,14 +184,13 @@ fn a_launch_callback_has_the_context_of_its_device(target: &Target) {
         let backend = target.id.backend;
         let devices = [0, 1].map(|ordinal| open(DeviceId::new(backend, ordinal)).unwrap());
         let in_callbacks = devices.each_ref().map(|device| {
-            let (queue, (tell, told)) =
-                (XQueue::builder().create(device).unwrap(), mpsc::channel());
+            let (queue, (tell, told)) = (XQueue::builder().build(device).unwrap(), mpsc::channel());
             let ask = move |_: &dyn Stream| {
                 tell.send(current_context(backend)).unwrap();
                 Ok(())
             };
             queue.submit_callback(Flags::default(), patiently(), ask).unwrap();
-            queue.destroy(patiently()).unwrap();
+            queue.close(patiently()).unwrap();
             told.recv().unwrap()
         });
         let bound =
@@ -221,7 +220,7 @@ fn current_context(backend: &str) -> usize {
 #[apply(on_the_ascend_stand_in!)]
 fn a_wait_gives_a_failed_device_until_its_deadline_to_let_go(target: &Target) {
     target.isolated(|| {
-        let queue = XQueue::builder().create(&open(target.id).unwrap()).unwrap();
+        let queue = XQueue::builder().build(&open(target.id).unwrap()).unwrap();
         let fail = Command::try_host_function(|_| Err(Error::new(ErrorKind::NotFound, "no luck")));
         let failed = queue.submit(fail, patiently()).unwrap();
         fails(queue.wait(failed, patiently()), ErrorKind::NotFound, "no luck");

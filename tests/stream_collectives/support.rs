@@ -103,13 +103,13 @@ impl Target {
         let device = open(id).unwrap();
         let builder = Heap::builder()
             .job(job)
-            .host((rank % self.hosts).to_string())
+            .host_name((rank % self.hosts).to_string())
             .secret(Secret::new("test").unwrap());
         let mut builder = builder.host_bytes(HEAP_BYTES).timeout(Duration::from_secs(60));
         if id != DeviceId::HOST {
             builder = builder.device_heap(device.clone(), HEAP_BYTES);
         }
-        Member { heap: builder.start().unwrap(), device, rank }
+        Member { heap: builder.build().unwrap(), device, rank }
     }
 
     /// Streams and slices are seen out by threads, which the process must not outrun.

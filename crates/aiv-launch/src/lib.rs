@@ -35,7 +35,7 @@ pub use collective::{Buffer, Call, Collectives};
 pub use launch::{Kernel, Registry};
 pub use object::{Cores, Digest, KernelInfo, Object, Target};
 use xlane_core::{Error, ErrorKind};
-pub use xlane_device::accelerator::{Engine, LaunchConfig};
+pub use xlane_device::accelerator::{EngineKind, LaunchConfig};
 
 fn invalid(message: impl Display) -> Error {
     Error::new(ErrorKind::InvalidArgument, message)

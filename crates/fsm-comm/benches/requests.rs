@@ -20,7 +20,7 @@ fn one_block(criterion: &mut Criterion) {
     let (prefill, decode) = (cluster(1), cluster(2));
     let spec = CacheSpec::paged(1, [Tensor::new(DType::BF16, 1, 128)], 2, 16);
     let [source, destination] =
-        [&prefill, &decode].map(|cluster| cluster.allocate(KV, spec.clone()).unwrap());
+        [&prefill, &decode].map(|cluster| cluster.alloc(KV, spec.clone()).unwrap());
     source.write_block(0, 0, 0, &[7; 4096]).unwrap();
     source.allow(Access::READ);
     destination.allow(Access::WRITE);

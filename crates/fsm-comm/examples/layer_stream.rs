@@ -19,7 +19,7 @@ fn main() -> fsm_comm::Result<()> {
     let decode = Cluster::new(&settings.build()?, ClusterId(2), Role::Decoder)?;
     let spec = CacheSpec::paged(LAYERS, [Tensor::latent(DType::F8E4M3, 576)], 64, 16);
     let (computed, cache) =
-        (prefill.allocate(CacheId(0), spec.clone())?, decode.allocate(CacheId(0), spec)?);
+        (prefill.alloc(CacheId(0), spec.clone())?, decode.alloc(CacheId(0), spec)?);
     let contents = |layer: u32| vec![layer as u8; cache.spec().block_bytes(0) as usize];
 
     // Decode sets a block aside. Only it knows which.

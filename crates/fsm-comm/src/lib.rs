@@ -21,13 +21,13 @@
 //!
 //! // The prefill worker computes two blocks, and offers them.
 //! let prefill = Cluster::new(&engine, ClusterId(1), Role::Prompt)?;
-//! let computed = prefill.allocate(CacheId(0), spec.clone())?;
+//! let computed = prefill.alloc(CacheId(0), spec.clone())?;
 //! computed.write_block(3, 0, 7, &[42; 32768])?;
 //! let lease = prefill.offer(Key::request("chat-1"), computed.blocks([7, 2]), timeout)?;
 //!
 //! // The decode worker pulls them into blocks of its own.
 //! let decode = Cluster::new(&other_engine, ClusterId(2), Role::Decoder)?;
-//! let cache = decode.allocate(CacheId(0), spec)?;
+//! let cache = decode.alloc(CacheId(0), spec)?;
 //! let peer = decode.link(prefill.address(), timeout)?;
 //! let offered = Remote::key(peer, Key::request("chat-1"));
 //! decode.pull(offered, cache.blocks([0, 1]), timeout)?.wait()?;

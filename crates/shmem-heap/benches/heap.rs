@@ -8,7 +8,7 @@ use shmem_heap::{Heap, Job, Op, Rank, Secret, UniqueId, bf16};
 
 fn alone() -> Heap {
     let job = Job::new(UniqueId::generate().unwrap(), Rank(0), 1).unwrap();
-    Heap::builder().job(job).secret(Secret::new("bench").unwrap()).start().unwrap()
+    Heap::builder().job(job).secret(Secret::new("bench").unwrap()).build().unwrap()
 }
 
 fn operations(c: &mut Criterion) {

@@ -6,7 +6,7 @@
 use shmem_heap::{Compare, Heap, Op, Rank, Result, Signal};
 
 fn main() -> Result<()> {
-    let heap = Heap::builder().start()?;
+    let heap = Heap::builder().build()?;
     let (me, ranks) = (heap.rank(), heap.ranks());
     let token = heap.host().calloc::<u32>(1)?;
     let arrived = heap.host().calloc::<u64>(1)?;

@@ -12,7 +12,7 @@ use crate::instance::Instance;
 use crate::streams::Submitted;
 use crate::symmetric::{Extent, Segment};
 use crate::windows::Windows;
-use crate::{Builder, Element, Slice, Team};
+use crate::{Element, HeapBuilder, Slice, Team};
 
 /// One of an instance's two heaps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,8 +77,8 @@ impl Drop for Presence {
 
 impl Heap {
     /// Settings for a new instance. A process may have any number, each with ranks of its own.
-    pub fn builder() -> Builder {
-        Builder::default()
+    pub fn builder() -> HeapBuilder {
+        HeapBuilder::default()
     }
 
     /// This rank.
@@ -106,7 +106,7 @@ impl Heap {
         self.world.barrier()
     }
 
-    /// Replaces the [timeout](Builder::timeout) that the heap started with. Teams that exist keep
+    /// Replaces the [timeout](HeapBuilder::timeout) that the heap started with. Teams that exist keep
     /// theirs, except the world.
     pub fn set_timeout(&mut self, timeout: Duration) {
         self.world = self.world.with_timeout(timeout);
@@ -181,7 +181,7 @@ impl Heap {
         self.windows.whole(Segment::HOST).map(Slice::new)
     }
 
-    /// All of the memory that was [adopted](Builder::adopt) in place `index`.
+    /// All of the memory that was [adopted](HeapBuilder::adopt) in place `index`.
     pub fn adopted(&self, index: usize) -> Option<Slice<'_, u8>> {
         let segment = u8::try_from(index).ok()?.checked_add(Segment::FIRST_ADOPTED)?;
         self.windows.whole(Segment(segment)).map(Slice::new)

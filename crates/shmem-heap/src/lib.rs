@@ -5,7 +5,7 @@
 //! use shmem_heap::{Compare, Heap, Op, Rank, Signal};
 //!
 //! // Under `xlane run -n 4` there are four of these. With no launcher, there is one.
-//! let heap = Heap::builder().start()?;
+//! let heap = Heap::builder().build()?;
 //! let inbox = heap.host().calloc::<f32>(3)?;
 //! let arrived = heap.host().calloc::<u64>(1)?;
 //!
@@ -56,7 +56,7 @@ pub use heap::{Heap, Reach, Space};
 #[cfg(feature = "network")]
 pub use hixl_exec::EngineBuilder;
 pub use rma::{Signal, Strides};
-pub use start::{Builder, Sharing};
+pub use start::{HeapBuilder, Sharing};
 pub use symmetric::{Slice, Symmetric};
 pub use team::{Team, Yielding};
 pub use waiting::{Compare, Waiting};
@@ -66,7 +66,7 @@ pub use xlane_net::Secret;
 pub use xlane_net::rendezvous::{Job, UniqueId};
 
 /// An instance's life, step by step. Each step consumes the one before it, so none can be skipped
-/// or repeated. [`Builder::start`] and [`Heap::finalize`] take them all at once.
+/// or repeated. [`HeapBuilder::build`] and [`Heap::finalize`] take them all at once.
 ///
 /// ```
 /// let bound = shmem_heap::Heap::builder().bind()?;

@@ -5,7 +5,7 @@ use std::sync::{Arc, Barrier, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use xlane_device::accelerator::{Engine, LaunchConfig};
+use xlane_device::accelerator::{EngineKind, LaunchConfig};
 use xlane_device::host::Host;
 use xlane_device::*;
 
@@ -192,7 +192,7 @@ fn a_launch_that_the_host_cannot_make_is_refused() {
     };
     refuses(|it| it.blocks = 0, ErrorKind::InvalidArgument, "at least one block");
     refuses(|it| it.blocks = 257, ErrorKind::LimitExceeded, "257 threads");
-    refuses(|it| it.engine = Some(Engine::Vector), ErrorKind::Unsupported, "`engine`");
+    refuses(|it| it.engine = Some(EngineKind::Vector), ErrorKind::Unsupported, "`engine`");
     refuses(|it| it.timeout = Some(Duration::ZERO), ErrorKind::InvalidArgument, "cannot be zero");
     refuses(|it| it.timeout = Some(Duration::MAX), ErrorKind::LimitExceeded, "microseconds");
 }

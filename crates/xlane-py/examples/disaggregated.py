@@ -20,7 +20,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def prefill_worker(decode_address: str, prompt: list[int]) -> None:
     model = AutoModelForCausalLM.from_pretrained(MODEL)
     with xlane.Engine() as engine, xlane.Cluster(engine, 1, "prompt") as cluster:
-        cache = cluster.allocate(0, cache_spec(model, slots=1, tokens=1024))
+        cache = cluster.alloc(0, cache_spec(model, slots=1, tokens=1024))
         peer = cluster.link(decode_address)
         prefill(model, torch.tensor([prompt]), cluster, cache, xlane.Remote.key(peer, "chat"))
 
@@ -34,7 +34,7 @@ def main(question: str) -> None:
     prompt = inputs["input_ids"][0, :-1].tolist()
 
     with xlane.Engine() as engine, xlane.Cluster(engine, 2, "decoder") as cluster:
-        cache = cluster.allocate(0, cache_spec(model, slots=1, tokens=1024))
+        cache = cluster.alloc(0, cache_spec(model, slots=1, tokens=1024))
         lease = cluster.reserve("chat", cache.slot(0, tokens=len(prompt)), duration=300)
         spawn = multiprocessing.get_context("spawn")
         worker = spawn.Process(target=prefill_worker, args=(engine.address, prompt))

@@ -35,7 +35,7 @@ def pair(transport):
     with xlane.Engine(transport=transport, threads=1) as a, xlane.Engine(threads=1) as b:
         prefill, decode = xlane.Cluster(a, 1, "prompt"), xlane.Cluster(b, 2, "decoder", events=True)
         assert decode.link(prefill.address) == 1
-        source, cache = numbered(prefill.allocate(0, SPEC)), decode.allocate(0, SPEC)
+        source, cache = numbered(prefill.alloc(0, SPEC)), decode.alloc(0, SPEC)
         yield SimpleNamespace(
             prefill=prefill, decode=decode, source=source, cache=cache, sent=contents(source)
         )
@@ -116,13 +116,13 @@ def test_views_of_one_allocation_are_registered_in_place(pair):
 
 
 def test_two_ranks_fill_one(pair):
-    slots = pair.decode.allocate(1, CacheSpec.slots(3, [KV, KV], 2, 10))
+    slots = pair.decode.alloc(1, CacheSpec.slots(3, [KV, KV], 2, 10))
     lease = pair.decode.reserve(Key.prefix(7, "model"), slots.slot(1, tokens=8), LONG)
     assert slots.spec.sources(2) == [0, 1]
     halves = []
     for rank in range(2):
         half = numbered(
-            pair.prefill.allocate(1 + rank, CacheSpec.paged(3, [KV, KV], 6, 4, rank=rank, ranks=2))
+            pair.prefill.alloc(1 + rank, CacheSpec.paged(3, [KV, KV], 6, 4, rank=rank, ranks=2))
         )
         assert (half.spec.heads(), half.spec.destinations(1)) == (range(rank, rank + 1), [0])
         blocks = [rank, 5]
@@ -133,7 +133,7 @@ def test_two_ranks_fill_one(pair):
 
 
 def test_slots_and_ranges_by_name(pair):
-    slots = pair.decode.allocate(1, CacheSpec.slots(3, [KV, KV], 2, 10))
+    slots = pair.decode.alloc(1, CacheSpec.slots(3, [KV, KV], 2, 10))
     slots.allow("write")
     pair.prefill.push(pair.source.blocks([2]), Remote.slot(2, 1, 0, tokens=range(6, 10))).wait()
     assert np.array_equal(contents(slots)[:, 0, 6:], pair.sent[:, 2])
@@ -152,7 +152,7 @@ def test_slots_and_ranges_by_name(pair):
 
 def test_copy_and_swap(engine):
     cluster = xlane.Cluster(engine, 1)
-    cache, other = numbered(cluster.allocate(0, SPEC)), cluster.allocate(1, SPEC)
+    cache, other = numbered(cluster.alloc(0, SPEC)), cluster.alloc(1, SPEC)
     before = contents(cache)
     cluster.copy(cache.blocks([0]), [cache.blocks([1]), other.blocks([5])])
     cluster.swap(cache, other, [(3, 0), (1, 2)])
@@ -185,7 +185,7 @@ def test_links_roles_and_statistics(pair):
 
 def test_mistakes_are_named(engine):
     cluster = xlane.Cluster(engine, 1)
-    cache, one = cluster.allocate(0, SPEC), CacheSpec.paged(1, [KV], 6, 4)
+    cache, one = cluster.alloc(0, SPEC), CacheSpec.paged(1, [KV], 6, 4)
     good = np.zeros((6, 4, 2, 4), np.float32)
     for call, words in [
         (lambda: cache.blocks([-1]), "cannot be negative"),
@@ -197,7 +197,7 @@ def test_mistakes_are_named(engine):
         (lambda: cluster.offer(7, cache.blocks([0]), 1), "key must be of type Key"),
         (lambda: cluster.pull(cache.blocks([0]), cache.blocks([1])), "must be of type Remote"),
         (lambda: cluster.events(), "events=True"),
-        (lambda: cluster.allocate(0, SPEC), "exists already"),
+        (lambda: cluster.alloc(0, SPEC), "exists already"),
         (lambda: CacheSpec.paged(1, [], 1, 1), "0 tensors"),
         (lambda: CacheSpec.paged(1, [KV], 1, 1, order="NHD"), "token_major"),
         (lambda: Tensor("float128", 1, 1), "is not one of"),
@@ -224,7 +224,7 @@ def test_a_torch_cache_of_bfloat16(pair):
     computed = torch.randn(3, 2, 2, 8).to(torch.bfloat16)
     source, cache = (
         pair.prefill.register(1, spec, computed.unbind(1)),
-        pair.decode.allocate(1, spec),
+        pair.decode.alloc(1, spec),
     )
     pair.prefill.offer("r", source.blocks(torch.tensor([2, 0])), LONG)
     pair.decode.pull(Remote.key(1, "r"), cache.blocks([0, 1])).wait()

@@ -29,7 +29,7 @@ def test_use_after_close(engine, link):
             call()
 
     cluster = xlane.Cluster(engine, 1)
-    cache = cluster.allocate(0, xlane.CacheSpec.paged(1, [xlane.Tensor("uint8", 1, 1)], 1, 1))
+    cache = cluster.alloc(0, xlane.CacheSpec.paged(1, [xlane.Tensor("uint8", 1, 1)], 1, 1))
     engine.close()
     engine.close()
     for call in (
@@ -128,9 +128,9 @@ def test_exit_with_transfers_in_flight(run_script, transport, ending):
 
         spec = xlane.CacheSpec.paged(1, [xlane.Tensor("uint8", 1, 1)], 1, 1)
         one, two = xlane.Cluster(a, 1), xlane.Cluster(b, 2)
-        lease = two.reserve("r", two.allocate(0, spec).blocks([0]), 600)
+        lease = two.reserve("r", two.alloc(0, spec).blocks([0]), 600)
         to = xlane.Remote.key(one.link(b.address), "r")
-        push, layers = one.push_layers(one.allocate(0, spec).blocks([0]), to, 600)
+        push, layers = one.push_layers(one.alloc(0, spec).blocks([0]), to, 600)
         layers.when(0, lambda: False)
 
         def busy(peer):

@@ -48,7 +48,7 @@ def test_many_tasks_await_while_the_loop_runs(frozen):
 
 
 def test_cancelling_a_task_stops_its_transfer(frozen):
-    cache = frozen.cluster.allocate(0, SPEC)
+    cache = frozen.cluster.alloc(0, SPEC)
 
     async def main(handle):
         with pytest.raises(asyncio.TimeoutError):
@@ -77,12 +77,12 @@ def test_a_full_link_times_out_and_then_has_room_again(link):
 
 
 def pull(frozen):
-    cache = frozen.cluster.allocate(0, SPEC)
+    cache = frozen.cluster.alloc(0, SPEC)
     return frozen.cluster.pull(xlane.Remote.key(1, "r"), cache.blocks([0]), math.inf)
 
 
 def reserve(frozen):
-    return frozen.cluster.reserve("r", frozen.cluster.allocate(0, SPEC).blocks([0]), math.inf)
+    return frozen.cluster.reserve("r", frozen.cluster.alloc(0, SPEC).blocks([0]), math.inf)
 
 
 WAITS = {

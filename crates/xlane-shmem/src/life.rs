@@ -130,7 +130,7 @@ fn start(job: &Job, settings: &Settings) -> Result<Pe> {
         globals.push(segment.addresses());
         builder = builder.adopt(own(segment.memfd())?);
     }
-    let mut heap = builder.adopt(own(ending::create_board()?)?).start()?;
+    let mut heap = builder.adopt(own(ending::create_board()?)?).build()?;
     heap.set_timeout(settings.timeout.unwrap_or(Duration::MAX));
     let shortcuts = Shortcuts::new(&heap, &globals)?;
     Ok(Pe {

@@ -32,7 +32,7 @@ fn main() -> Result<()> {
         start.elapsed(),
         bulk.status(first)?
     );
-    bulk.destroy(deadline)?;
+    bulk.close(deadline)?;
     println!("{:>9.1?}: the long one is done too", start.elapsed());
 
     assert!(far.view().to_vec() == vec![1; 32 << 20] && near.view().to_vec() == [2; 4096]);

@@ -10,7 +10,7 @@ use crate::{Hints, Scheduler, Window, XQueue};
 /// Settings for an [`XQueue`].
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct Builder {
+pub struct XQueueBuilder {
     name: String,
     level: Option<Level>,
     window: Window,
@@ -20,7 +20,7 @@ pub struct Builder {
     device_name: Option<String>,
 }
 
-impl Builder {
+impl XQueueBuilder {
     /// What `xlane sched` calls the queue.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: name.into(), ..self }
@@ -58,7 +58,7 @@ impl Builder {
     }
 
     /// A queue over a new stream of `device`.
-    pub fn create(self, device: &Arc<dyn Device>) -> Result<XQueue> {
+    pub fn build(self, device: &Arc<dyn Device>) -> Result<XQueue> {
         self.device(device.clone()).wrap(device.create_stream(Priority::Bulk)?)
     }
 

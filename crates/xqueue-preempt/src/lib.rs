@@ -22,7 +22,7 @@
 //! }
 //! // This does not wait for the hundred.
 //! urgent.wait(urgent.submit(Command::host_function(|| ()), deadline)?, deadline)?;
-//! bulk.destroy(deadline)?;
+//! bulk.close(deadline)?;
 //! # Ok::<(), xqueue_preempt::Error>(())
 //! ```
 
@@ -38,7 +38,7 @@ mod scheduler;
 mod sync;
 mod xqueue;
 
-pub use builder::Builder;
+pub use builder::XQueueBuilder;
 pub use hints::Hints;
 pub use policy::{Builtin, Decision, Policy, QueueId, QueueState};
 pub use queue::{Flags, Status, Window};

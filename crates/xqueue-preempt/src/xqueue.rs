@@ -6,7 +6,7 @@ use xlane_core::{Command, Deadline, DeviceId, Error, Level, Refused, Result, Seq
 
 use crate::queue::{Queue, Work};
 use crate::scheduler::Enrolment;
-use crate::{Builder, Flags, Hints, QueueId, Status};
+use crate::{Flags, Hints, QueueId, Status, XQueueBuilder};
 
 /// A stream that can be suspended. Any number of threads may use it.
 ///
@@ -20,8 +20,8 @@ pub struct XQueue {
 
 impl XQueue {
     /// Settings for a new queue.
-    pub fn builder() -> Builder {
-        Builder::default()
+    pub fn builder() -> XQueueBuilder {
+        XQueueBuilder::default()
     }
 
     /// What names the queue to its scheduler.
@@ -125,7 +125,7 @@ impl XQueue {
 
     /// Resumes the queue, waits for all its commands, and leaves the scheduler. After a timeout
     /// they still finish, as if it had been dropped.
-    pub fn destroy(mut self, deadline: Deadline) -> Result<()> {
+    pub fn close(mut self, deadline: Deadline) -> Result<()> {
         self.queue.close();
         let drained = self.wait_all(deadline);
         if self.queue.is_drained() {

@@ -1,6 +1,6 @@
 //! Loading and launching kernels.
 
-use xlane_device::accelerator::Engine;
+use xlane_device::accelerator::EngineKind;
 
 use super::*;
 
@@ -12,7 +12,7 @@ fn kernel(rig: &Rig, name: &str) -> Function {
 fn a_launch_has_its_arguments_and_outlives_its_module() {
     let rig = Rig::open(npu(1));
     let (out, stream, mut config) = (rig.upload(&[0; 8]), rig.stream(), LaunchConfig::new(24));
-    (config.all_cores_at_once, config.engine) = (true, Some(Engine::Vector));
+    (config.all_cores_at_once, config.engine) = (true, Some(EngineKind::Vector));
     config.timeout = Some(Duration::from_secs(60));
     set(Control::Stall(Stall::Abortable));
     stream.push(launch(&kernel(&rig, "count_blocks"), &config, &[&out], &[]).unwrap());

@@ -12,8 +12,8 @@ use crate::{KV, Op, PendingId, Task, TaskError};
 pub(super) type Batch = JoinHandle<Result<Summary, hixl_exec::TaskError>>;
 
 impl Server {
-    pub(crate) fn start_executor(&mut self, endpoints: Vec<String>, size: u64, workers: usize) {
-        let ranks = endpoints.iter().map(|endpoint| RankInfo::new(endpoint, KV, size)).collect();
+    pub(crate) fn start_executor(&mut self, addresses: Vec<String>, size: u64, workers: usize) {
+        let ranks = addresses.iter().map(|address| RankInfo::new(address, KV, size)).collect();
         let executor = Executor::builder(&self.engine, Rank(0), ranks).workers(workers).build();
         self.executor = Some(Arc::new(executor.unwrap()));
     }
@@ -38,8 +38,8 @@ impl Server {
     pub(crate) fn wait_for_batch(&mut self, PendingId(index): PendingId) -> Result<u64, TaskError> {
         match self.batches[index].take().unwrap().join().unwrap() {
             Ok(summary) => Ok(summary.bytes),
-            Err(hixl_exec::TaskError { key, rank, endpoint, error, .. }) => {
-                Err(TaskError { key, rank, endpoint, error })
+            Err(hixl_exec::TaskError { key, rank, address, error, .. }) => {
+                Err(TaskError { key, rank, address, error })
             }
         }
     }

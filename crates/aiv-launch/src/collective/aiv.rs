@@ -16,7 +16,7 @@ use zerocopy::{FromZeros, Immutable, IntoBytes};
 
 use super::plan::GRANULE;
 use super::{Buffer, Call, Queue};
-use crate::{Engine, Kernel, LaunchConfig, Target, invalid};
+use crate::{EngineKind, Kernel, LaunchConfig, Target, invalid};
 
 /// The table of addresses, at 16 bytes for a rank, must end before the flags begin at 40 KiB.
 const MEMBERS: Limit = Limit::new((40 << 10) / 16, "members for the AIV kernel");
@@ -77,7 +77,7 @@ impl AivKernel {
         MEMBERS.check(spaces.len() as u64)?;
         let mut config = LaunchConfig::new(1);
         config.all_cores_at_once = true;
-        (config.engine, config.timeout) = (Some(Engine::Vector), Some(timeout));
+        (config.engine, config.timeout) = (Some(EngineKind::Vector), Some(timeout));
         // SAFETY: the command is dropped unrun. Making it finds what would refuse every launch.
         let trial =
             unsafe { kernel.launch(&config, OpParam::new_zeroed().as_bytes(), Vec::new()) }?;

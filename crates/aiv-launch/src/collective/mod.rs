@@ -39,7 +39,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 /// use xlane_device::host::{Host, HostMemory};
 /// use xlane_device::{Device, Priority};
 ///
-/// let heap = Heap::builder().start()?;
+/// let heap = Heap::builder().build()?;
 /// let stream = Host::new().create_stream(Priority::Bulk)?;
 /// let mut collectives = Collectives::on_host(&heap, heap.world(), stream)?;
 ///

@@ -12,7 +12,7 @@ use xlane_core::{Command, Memory, Result};
 use xlane_device::accelerator::Function;
 use xlane_device::host::HostMemory;
 
-use crate::{Cores, Engine, KernelInfo, LaunchConfig, invalid};
+use crate::{Cores, EngineKind, KernelInfo, LaunchConfig, invalid};
 
 /// A kernel that is loaded on one device. It and its launches keep its object loaded.
 #[derive(Clone, Debug)]
@@ -47,8 +47,8 @@ impl Kernel {
     ) -> Result<Command> {
         let KernelInfo { name, cores, .. } = &self.info;
         self.info.check_arguments(arguments.len())?;
-        if let (Cores::Cube, Some(engine @ Engine::Vector))
-        | (Cores::Vector, Some(engine @ Engine::Cube)) = (cores, config.engine)
+        if let (Cores::Cube, Some(engine @ EngineKind::Vector))
+        | (Cores::Vector, Some(engine @ EngineKind::Cube)) = (cores, config.engine)
         {
             return Err(invalid(format_args!(
                 "kernel {name:?} was compiled for the {cores} cores, and cannot run on {engine:?}"

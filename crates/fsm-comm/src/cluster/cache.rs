@@ -64,7 +64,7 @@ pub struct Cache {
 
 impl Cluster {
     /// Allocates a zeroed cache in pooled host memory, the fastest kind for peers on this host.
-    pub fn allocate(&self, id: CacheId, spec: CacheSpec) -> Result<Cache> {
+    pub fn alloc(&self, id: CacheId, spec: CacheSpec) -> Result<Cache> {
         self.allocate_with(id, spec, |name, len| self.engine.alloc(name, len, Access::empty()))
     }
 
@@ -72,7 +72,7 @@ impl Cluster {
     ///
     /// Transfers do not wait for the caller's streams. So finish the work on a block before
     /// offering it, or [push it after an event](crate::Layers::after).
-    pub fn allocate_on(
+    pub fn alloc_on(
         &self,
         device: &Arc<dyn Device>,
         id: CacheId,
@@ -85,7 +85,7 @@ impl Cluster {
 
     /// Allocates a cache in host memory that is pinned for `device`, so that
     /// [swaps](Self::swap) with it need no staging.
-    pub fn allocate_pinned(
+    pub fn alloc_pinned(
         &self,
         device: &Arc<dyn Device>,
         id: CacheId,

@@ -12,7 +12,7 @@ pub struct Events(Arc<Receiver<Event>>);
 
 impl Events {
     /// The next event, or `None` at the timeout or once a closed cluster's last has been taken.
-    pub fn next(&self, timeout: Duration) -> Option<Event> {
+    pub fn recv(&self, timeout: Duration) -> Option<Event> {
         self.0.recv_timeout(timeout).ok()
     }
 

@@ -249,7 +249,7 @@ fn roles_and_access_decide_the_direction() {
 #[test]
 fn specs_that_make_no_sense() {
     let cluster = cluster(PREFILL, Role::Mix);
-    let allocate = |spec| cluster.allocate(KV, spec);
+    let allocate = |spec| cluster.alloc(KV, spec);
     assert_fault(allocate(CacheSpec::paged(3, [], 8, 4)), Fault::NoTensors, "0 tensors");
     assert_fault(allocate(CacheSpec::paged(0, [HEADS], 8, 4)), Fault::Layer, "0 layers");
     assert_fault(allocate(CacheSpec::slots(1, [HEADS], 8, 0)), Fault::Shape, "0 tokens");

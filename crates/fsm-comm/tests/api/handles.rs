@@ -107,7 +107,7 @@ fn closing_a_cache_ends_its_leases_and_requests() {
     pair.destination.close().unwrap();
     assert_fault(push.wait(), Fault::UnknownCache, "cache 0 of cluster 2 was closed");
     assert_eq!(lease.wait(LONG).unwrap().end, LeaseEnd::Withdrawn);
-    assert!(pair.decode.allocate(KV, spec()).is_ok());
+    assert!(pair.decode.alloc(KV, spec()).is_ok());
 }
 
 #[test]
@@ -146,7 +146,7 @@ fn a_link_carries_the_most_requests_at_once() {
 #[test]
 fn a_copy_checks_every_destination_first() {
     let cluster = cluster(PREFILL, Role::Mix);
-    let cache = cluster.allocate(KV, spec()).unwrap();
+    let cache = cluster.alloc(KV, spec()).unwrap();
     cache.write_block(0, 0, 0, &[7; 64]).unwrap();
     let copy =
         |last| cluster.copy(cache.blocks([0]), [cache.blocks([1]), cache.blocks([last])], LONG);

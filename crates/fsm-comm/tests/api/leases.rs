@@ -150,7 +150,7 @@ fn a_push_that_outlasts_the_grace_fails_at_both_ends() {
         .build()
         .unwrap();
     let [source, destination] =
-        [&prefill, &decode].map(|cluster| cluster.allocate(KV, spec()).unwrap());
+        [&prefill, &decode].map(|cluster| cluster.alloc(KV, spec()).unwrap());
     prefill.link(decode.address(), LONG).unwrap();
     let lease = decode.reserve(key(), destination.blocks([5]), LONG).unwrap();
     let (push, layers) =

@@ -45,8 +45,8 @@ impl Pair {
 
     pub(crate) fn of(source: CacheSpec, destination: CacheSpec) -> Self {
         let (prefill, decode) = (cluster(PREFILL, Role::Prompt), cluster(DECODE, Role::Decoder));
-        let source = prefill.allocate(KV, source).unwrap();
-        let destination = decode.allocate(KV, destination).unwrap();
+        let source = prefill.alloc(KV, source).unwrap();
+        let destination = decode.alloc(KV, destination).unwrap();
         source.allow(Access::READ);
         destination.allow(Access::WRITE);
         assert_eq!(decode.link(prefill.address(), LONG), Ok(PREFILL));
@@ -77,7 +77,7 @@ pub(crate) fn assert_fault<T: std::fmt::Debug>(result: Result<T>, fault: Fault, 
 /// The first event that `pick` takes.
 #[track_caller]
 pub(crate) fn await_event<T>(events: &Events, pick: impl FnMut(Event) -> Option<T>) -> T {
-    std::iter::from_fn(|| events.next(LONG)).find_map(pick).expect("the event never came")
+    std::iter::from_fn(|| events.recv(LONG)).find_map(pick).expect("the event never came")
 }
 
 #[track_caller]

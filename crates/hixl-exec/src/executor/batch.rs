@@ -46,23 +46,23 @@ pub struct Summary {
 
 /// The first task of a batch to fail.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("key {key:?} on rank {rank} at {}: {error}", endpoint.as_deref().unwrap_or("no endpoint"))]
+#[error("key {key:?} on rank {rank} at {}: {error}", address.as_deref().unwrap_or("no address"))]
 #[non_exhaustive]
 pub struct TaskError {
     /// The task's key.
     pub key: String,
     /// The rank that owns the key.
     pub rank: Rank,
-    /// That rank's endpoint, unless there is no such rank.
-    pub endpoint: Option<String>,
+    /// That rank's address, unless there is no such rank.
+    pub address: Option<String>,
     /// What went wrong.
     pub error: Error,
 }
 
 impl TaskError {
     fn new(task: &Task, ranks: &Ranks, error: Error) -> Self {
-        let endpoint = ranks.endpoint(task.rank);
-        Self { key: task.key.clone(), rank: task.rank, endpoint, error }
+        let address = ranks.address(task.rank);
+        Self { key: task.key.clone(), rank: task.rank, address, error }
     }
 
     /// The kind of [`error`](Self::error).

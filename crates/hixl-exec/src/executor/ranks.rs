@@ -17,15 +17,15 @@ use crate::{Engine, Options, Peer, Receipt, Region, RemoteRegion};
 /// Where a rank keeps its keys.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RankInfo {
-    endpoint: String,
+    address: String,
     pool: String,
     size: u64,
 }
 
 impl RankInfo {
-    /// The engine at `endpoint`, a `HOST:PORT`, has a region called `pool` of at least `size` bytes.
-    pub fn new(endpoint: impl ToString, pool: impl Into<String>, size: u64) -> Self {
-        Self { endpoint: endpoint.to_string(), pool: pool.into(), size }
+    /// The engine at `address`, a `HOST:PORT`, has a region called `pool` of at least `size` bytes.
+    pub fn new(address: impl ToString, pool: impl Into<String>, size: u64) -> Self {
+        Self { address: address.to_string(), pool: pool.into(), size }
     }
 }
 
@@ -58,7 +58,7 @@ impl Ranks {
     ) -> Result<Self> {
         limits::PEERS.check(ranks.len() as u64)?;
         let member = |(rank, info): (usize, RankInfo)| {
-            let valid = info.endpoint.parse::<Address>().and(limits::REGION_BYTES.check(info.size));
+            let valid = info.address.parse::<Address>().and(limits::REGION_BYTES.check(info.size));
             valid.map_err(|why| why.context(format_args!("rank {rank}")))?;
             let bounds = Bounds::whole(format!("pool {:?}", info.pool), info.size);
             Ok(Member { info, bounds, route: Mutex::default() })
@@ -67,8 +67,8 @@ impl Ranks {
         Ok(Self { engine, ranks, copies_locally, options })
     }
 
-    pub(super) fn endpoint(&self, rank: Rank) -> Option<String> {
-        self.member(rank).ok().map(|member| member.info.endpoint.clone())
+    pub(super) fn address(&self, rank: Rank) -> Option<String> {
+        self.member(rank).ok().map(|member| member.info.address.clone())
     }
 
     pub(super) fn refresh(&self, rank: Rank) -> Result<()> {
@@ -112,12 +112,12 @@ impl Ranks {
             Some(known) => return Ok(known.clone()),
             None => None,
         };
-        let RankInfo { endpoint, pool, .. } = &member.info;
+        let RankInfo { address, pool, .. } = &member.info;
         let found = if self.copies_locally == Some(rank) {
             let pool = self.engine.core().registry.named(pool)?;
             member.check_pool(&pool.offer(), first).map(|()| Route::Local(pool))?
         } else {
-            let peer = self.engine.connect(endpoint, limit.deadline.remaining())?;
+            let peer = self.engine.connect(address, limit.deadline.remaining())?;
             let pool = peer.region(pool, limit.deadline.remaining())?;
             member.check_pool(&pool.offer, first).map(|()| Route::Remote(peer, pool))?
         };

@@ -91,8 +91,8 @@ fn the_first_error_names_its_task_and_cancels_the_rest() {
     let executor = job.executor(0).workers(1).build().unwrap();
     let failure = executor.write(&job.buffer, tasks()).unwrap_err();
 
-    let endpoint = job.engines[2].address().to_string();
-    assert!(failure.to_string().starts_with(&format!("key \"key-2\" on rank 2 at {endpoint}: ")));
+    let address = job.engines[2].address().to_string();
+    assert!(failure.to_string().starts_with(&format!("key \"key-2\" on rank 2 at {address}: ")));
     assert_eq!((failure.kind(), failure.rank), (ErrorKind::NotFound, Rank(2)));
     assert_eq!(job.engines[1].stats().bytes_received, KEY);
     assert_eq!(executor.write(&job.buffer, vec![task(4)]).unwrap().tasks, 1);

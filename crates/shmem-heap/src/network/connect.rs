@@ -15,7 +15,7 @@ use super::news::Newsroom;
 use super::{MEMORY_TAG, Network, TEAM_TAG};
 use crate::control::Control;
 use crate::hosts::Hosts;
-use crate::{Builder, invalid};
+use crate::{HeapBuilder, invalid};
 
 /// The port of a host's first rank. The others take those after it.
 const FIRST_PORT: &str = "XLANE_HEAP_PORT";
@@ -26,7 +26,7 @@ const FEW_RANKS: u32 = 16;
 #[derive(Default)]
 pub(crate) struct Settings(Option<Box<dyn Fn(EngineBuilder) -> EngineBuilder + Send + Sync>>);
 
-impl Builder {
+impl HeapBuilder {
     /// Lets `adjust` change the settings of the engine through which this rank reaches those on
     /// other hosts: where it listens, its threads, its transport, how long a rank may be silent.
     pub fn network(

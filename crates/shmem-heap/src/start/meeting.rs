@@ -9,7 +9,7 @@ use xlane_device::host::HostMemory;
 use xlane_net::Secret;
 use xlane_net::rendezvous::{Job, Rendezvous, UniqueId};
 
-use super::Builder;
+use super::HeapBuilder;
 use super::settings::{Plan, Wish};
 use crate::control::{Control, Keeper, VERSION};
 use crate::device::{Addresses, OwnSlice};
@@ -50,7 +50,7 @@ pub(super) struct DeviceSlices {
 
 impl Meeting {
     /// Meets the other ranks, checks that all ask for the same, and maps the control memory.
-    pub(super) fn open(builder: &Builder) -> Result<Self> {
+    pub(super) fn open(builder: &HeapBuilder) -> Result<Self> {
         let deadline = || Deadline::after(builder.timeout);
         let job = builder.job.clone().map_or_else(Job::from_env, Ok)?;
         let secret = builder.secret.clone().map_or_else(Secret::load, Ok)?;

@@ -32,7 +32,7 @@ pub enum Sharing {
 
 /// Settings for an instance. Every rank must ask for the same heaps.
 #[must_use]
-pub struct Builder {
+pub struct HeapBuilder {
     job: Option<Job>,
     name: String,
     host: Option<String>,
@@ -46,7 +46,7 @@ pub struct Builder {
     interrupt: Option<Interrupt>,
 }
 
-impl Default for Builder {
+impl Default for HeapBuilder {
     fn default() -> Self {
         Self {
             job: None,
@@ -64,7 +64,7 @@ impl Default for Builder {
     }
 }
 
-impl Builder {
+impl HeapBuilder {
     /// This process's place among the ranks. The default is [`Job::from_env`].
     pub fn job(self, job: Job) -> Self {
         Self { job: Some(job), ..self }
@@ -78,7 +78,7 @@ impl Builder {
     /// Has this rank share memory only with those that give the same `name`, and reach the rest
     /// through the network. The default is `XLANE_HOST`, which is seldom set: ranks in different
     /// kernels or network namespaces are apart anyway.
-    pub fn host(self, name: impl Into<String>) -> Self {
+    pub fn host_name(self, name: impl Into<String>) -> Self {
         Self { host: Some(name.into()), ..self }
     }
 
@@ -126,15 +126,15 @@ impl Builder {
     }
 
     /// Takes every step of the [start](crate::life). Collective.
-    pub fn start(self) -> Result<Heap> {
+    pub fn build(self) -> Result<Heap> {
         self.bind()?.reserve()?.allocate()?.map()?.probe()?.publish()
     }
 }
 
-impl fmt::Debug for Builder {
+impl fmt::Debug for HeapBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { job, host_bytes, device, .. } = self;
-        let mut fields = f.debug_struct("Builder");
+        let mut fields = f.debug_struct("HeapBuilder");
         fields.field("job", job).field("host_bytes", host_bytes).field("device", device);
         fields.finish_non_exhaustive()
     }

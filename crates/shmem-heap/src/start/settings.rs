@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use xlane_core::limits::{self, Limit};
 use xlane_core::{Capabilities, Error, Importer, Rank, Result};
 
-use super::{Builder, Sharing};
+use super::{HeapBuilder, Sharing};
 use crate::allocation::HUGE_PAGE;
 use crate::hosts::{Hosts, Locality};
 use crate::invalid;
@@ -50,7 +50,7 @@ pub(super) struct Plan {
 }
 
 impl Wish {
-    pub(super) fn of(builder: &Builder, met_locally: bool) -> Result<Self> {
+    pub(super) fn of(builder: &HeapBuilder, met_locally: bool) -> Result<Self> {
         let host = builder.host.clone().or_else(|| env::var("XLANE_HOST").ok());
         let in_pages =
             |bytes| limits::REGION_BYTES.check(bytes).map(|()| bytes.next_multiple_of(HUGE_PAGE));

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use xlane_core::{Device, DeviceId, Memory, Result};
 use xlane_device::host::{HostMemory, Reservation};
 
-use super::Builder;
+use super::HeapBuilder;
 use super::meeting::{DeviceSlices, MOST_ALIGNMENT, Meeting};
 use super::settings::Plan;
 use crate::Heap;
@@ -62,7 +62,7 @@ pub struct Probed {
     meeting: Meeting,
 }
 
-impl Builder {
+impl HeapBuilder {
     /// Meets the other ranks, and checks that all ask for the same.
     pub fn bind(self) -> Result<Bound> {
         let meeting = Meeting::open(&self)?;

@@ -86,7 +86,7 @@ fn ranks_that_disagree_all_hear_who_asked_for_what() {
 #[test]
 fn a_heap_that_is_not_there_is_named() {
     with_builders(2, |_, builder| {
-        let heap = builder.host_bytes(0).start().unwrap();
+        let heap = builder.host_bytes(0).build().unwrap();
         assert_error(heap.host().malloc::<u8>(1), ErrorKind::OutOfMemory, "0 of the heap's 0");
         assert_error(heap.device().malloc::<u8>(1), ErrorKind::Unsupported, "no device heap");
         heap.finalize().unwrap();

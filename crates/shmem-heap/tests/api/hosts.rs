@@ -75,7 +75,7 @@ fn members_may_drop_a_team_right_after_its_last_call() {
 #[test]
 fn a_far_rank_that_has_left_is_named_and_the_rest_carry_on() {
     with_builders(5, |rank, builder| {
-        let heap = builder.host((rank % 2).to_string()).start().unwrap();
+        let heap = builder.host_name((rank % 2).to_string()).build().unwrap();
         let array = heap.host().calloc::<u64>(1 << 15).unwrap();
         if rank == 1 {
             return;
@@ -106,10 +106,10 @@ fn a_far_rank_that_has_left_is_named_and_the_rest_carry_on() {
 #[test]
 fn a_listener_that_cannot_be_had_is_every_ranks_error() {
     with_builders(2, |rank, builder| {
-        let builder = builder.host(rank.to_string());
+        let builder = builder.host_name(rank.to_string());
         let builder = if rank == 1 { builder.network(|it| it.listen("no port")) } else { builder };
         assert_error(
-            builder.start(),
+            builder.build(),
             ErrorKind::InvalidArgument,
             "link the hosts: rank 1: bad address",
         );
@@ -119,19 +119,19 @@ fn a_listener_that_cannot_be_had_is_every_ranks_error() {
 #[test]
 #[cfg(feature = "tls")]
 fn hosts_meet_and_work_under_tls_and_refuse_a_link_without_it() {
-    use shmem_heap::{Builder, Job, Secret, UniqueId};
+    use shmem_heap::{HeapBuilder, Job, Secret, UniqueId};
 
-    let under_tls = |work: fn(u32, Builder)| {
+    let under_tls = |work: fn(u32, HeapBuilder)| {
         let free = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         let over_tcp = UniqueId::generate_at(free.into()).unwrap();
         with_builders(2, |rank, builder| {
             let job = Job::new(over_tcp.clone(), Rank(rank), 2).unwrap();
             let secret = Secret::new("test").unwrap().with_tls(true);
-            work(rank, builder.job(job).secret(secret).host(rank.to_string()));
+            work(rank, builder.job(job).secret(secret).host_name(rank.to_string()));
         });
     };
     under_tls(|rank, builder| {
-        let heap = builder.start().unwrap();
+        let heap = builder.build().unwrap();
         assert_eq!(heap.reach(Space::Host, next(&heap)), Ok(Reach::Network));
 
         let (data, word) = (heap.host().calloc(99_999).unwrap(), heap.host().calloc(1).unwrap());
@@ -147,6 +147,6 @@ fn hosts_meet_and_work_under_tls_and_refuse_a_link_without_it() {
     // Only if the secret's choice reaches rank 0's engine do these two disagree.
     under_tls(|rank, builder| {
         let builder = if rank == 1 { builder.network(|it| it.tls(false)) } else { builder };
-        assert_error(builder.start(), ErrorKind::Unsupported, "requires TLS");
+        assert_error(builder.build(), ErrorKind::Unsupported, "requires TLS");
     });
 }

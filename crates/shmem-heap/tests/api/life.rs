@@ -22,7 +22,7 @@ fn ranks_that_ask_for_different_heaps_are_told() {
         let text =
             "(ranks 0, 2: a host heap of 2097152 bytes; rank 1: a host heap of 4194304 bytes)";
         let bytes = if rank == 1 { 3 << 20 } else { 1 + u64::from(rank) };
-        assert_error(builder.host_bytes(bytes).start(), ErrorKind::Mismatch, text);
+        assert_error(builder.host_bytes(bytes).build(), ErrorKind::Mismatch, text);
     });
 }
 
@@ -31,21 +31,21 @@ fn one_ranks_failure_is_everyones_with_its_cause() {
     with_builders(3, |rank, builder| {
         let builder = if rank == 2 { builder.host_bytes(u64::MAX) } else { builder };
         assert_error(
-            builder.start(),
+            builder.build(),
             ErrorKind::LimitExceeded,
             "rank 2: 18446744073709551615 bytes",
         );
     });
     with_builders(2, |_, builder| {
         let builder = builder.device_heap(xlane_device::open(DeviceId::HOST).unwrap(), 1);
-        let refused = builder.sharing(Sharing::VirtualMemory).start();
+        let refused = builder.sharing(Sharing::VirtualMemory).build();
         assert_error(refused, ErrorKind::InvalidArgument, "host has no virtual memory");
     });
     with_builders(2, |_, builder| {
         let unsealed = rustix::fs::memfd_create("test", rustix::fs::MemfdFlags::CLOEXEC).unwrap();
         rustix::fs::ftruncate(&unsealed, 4096).unwrap();
         let text = "cannot map the ranks' memory: rank 0: a peer's memory is not sealed";
-        assert_error(builder.adopt(unsealed).start(), ErrorKind::InvalidArgument, text);
+        assert_error(builder.adopt(unsealed).build(), ErrorKind::InvalidArgument, text);
     });
 }
 
@@ -57,7 +57,7 @@ fn instances_in_one_process_are_independent() {
         if rank > 0 {
             let job = Job::new(other.clone(), Rank(2 - rank), 2).unwrap();
             let second =
-                Heap::builder().job(job).secret(Secret::new("2").unwrap()).start().unwrap();
+                Heap::builder().job(job).secret(Secret::new("2").unwrap()).build().unwrap();
             let its = second.host().calloc::<u32>(1).unwrap();
             second.put(&its, &[rank], next(&second)).and_then(|()| second.barrier()).unwrap();
             assert_eq!(second.to_vec(&its, second.rank()).unwrap(), [3 - rank]);
@@ -73,7 +73,7 @@ fn ranks_that_meet_over_tcp_on_one_host_share_memory() {
     let free = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let id = UniqueId::generate_at(free.into()).unwrap();
     with_builders(2, |rank, builder| {
-        let heap = builder.job(Job::new(id.clone(), Rank(rank), 2).unwrap()).start().unwrap();
+        let heap = builder.job(Job::new(id.clone(), Rank(rank), 2).unwrap()).build().unwrap();
         assert_eq!(heap.reach(Space::Host, next(&heap)), Ok(Reach::Mapped));
         heap.finalize().unwrap();
     });
@@ -84,7 +84,7 @@ fn adopted_memory_is_symmetric_and_can_be_found_by_address() {
     with_builders(3, |rank, builder| {
         let own = HostMemory::shared(4096).unwrap();
         let heap =
-            builder.adopt(own.export().unwrap().try_clone_to_owned().unwrap()).start().unwrap();
+            builder.adopt(own.export().unwrap().try_clone_to_owned().unwrap()).build().unwrap();
         let byte = heap.adopted(0).unwrap().at(77).unwrap();
         heap.put(byte, &[rank as u8], next(&heap)).and_then(|()| heap.barrier()).unwrap();
         assert_eq!(own.view().slice(77, 1).to_vec(), [previous(&heap) as u8]);
@@ -102,7 +102,7 @@ fn adopted_memory_is_symmetric_and_can_be_found_by_address() {
 #[test]
 fn the_state_table_follows_teams_and_losses() {
     with_builders(3, |rank, builder| {
-        let heap = builder.start().unwrap();
+        let heap = builder.build().unwrap();
         let (first, array) = (table(&heap), heap.host().malloc::<u8>(1).unwrap());
         assert_eq!(first[..6], [1, 1, rank.into(), 3, 32 << 20, 256]);
         for (peer, entry) in (0..3).zip(first[6..].chunks(3)) {
@@ -127,7 +127,7 @@ fn the_state_table_follows_teams_and_losses() {
 #[test]
 fn survivors_carry_on_without_rank_0() {
     with_builders(4, |rank, builder| {
-        let heap = builder.start().unwrap();
+        let heap = builder.build().unwrap();
         let word = heap.host().calloc::<u32>(1).unwrap();
         if rank == 0 {
             return;
@@ -153,7 +153,7 @@ fn a_long_wait_can_be_interrupted() {
     with_builders(1, |_, builder| {
         let asked = Arc::new(AtomicU32::new(0));
         let heap =
-            builder.interrupt(move || asked.fetch_add(1, Ordering::Relaxed) == 2).start().unwrap();
+            builder.interrupt(move || asked.fetch_add(1, Ordering::Relaxed) == 2).build().unwrap();
         assert_error(heap.wait(|| None::<()>), ErrorKind::Cancelled, "interrupted");
     });
 }

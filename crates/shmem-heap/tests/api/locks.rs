@@ -75,7 +75,7 @@ fn a_waiter_that_gives_up_holds_nobody_back() {
 #[test]
 fn one_survivor_recovers_a_lock_whose_holder_left() {
     let recovered = with_builders(3, |rank, builder| {
-        let heap = builder.start().unwrap();
+        let heap = builder.build().unwrap();
         let (lock, told) = (heap.host().calloc(1).unwrap(), heap.host().calloc::<u32>(1).unwrap());
         if rank == 0 {
             heap.lock(&lock).unwrap();

@@ -1,14 +1,14 @@
 use std::thread;
 use std::time::Duration;
 
-use shmem_heap::{Builder, Error, ErrorKind, Heap, Job, Rank, Secret, UniqueId};
+use shmem_heap::{Error, ErrorKind, Heap, HeapBuilder, Job, Rank, Secret, UniqueId};
 
 pub(crate) const SHORT: Duration = Duration::from_millis(50);
 
 /// Runs `work` on a thread for each rank, with the settings that join them.
 pub(crate) fn with_builders<T: Send>(
     ranks: u32,
-    work: impl Fn(u32, Builder) -> T + Sync,
+    work: impl Fn(u32, HeapBuilder) -> T + Sync,
 ) -> Vec<T> {
     let (id, work) = (UniqueId::generate().unwrap(), &work);
     thread::scope(|scope| {
@@ -31,7 +31,7 @@ pub(crate) fn on_hosts<T: Send>(
     work: impl Fn(&Heap, u32) -> T + Sync,
 ) -> Vec<T> {
     with_builders(ranks, |rank, builder| {
-        let heap = builder.host((rank % hosts).to_string()).start().unwrap();
+        let heap = builder.host_name((rank % hosts).to_string()).build().unwrap();
         let outcome = work(&heap, rank);
         heap.finalize().unwrap();
         outcome

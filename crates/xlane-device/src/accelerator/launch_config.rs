@@ -10,10 +10,10 @@ use super::invalid;
 ///
 /// ```
 /// use std::time::Duration;
-/// use xlane_device::accelerator::{Engine, LaunchConfig};
+/// use xlane_device::accelerator::{EngineKind, LaunchConfig};
 ///
 /// let mut config = LaunchConfig::new(8);
-/// config.engine = Some(Engine::Vector);
+/// config.engine = Some(EngineKind::Vector);
 /// config.timeout = Some(Duration::from_secs(5));
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub struct LaunchConfig {
     /// Bytes of on-chip memory for each block, beyond what the kernel declares.
     pub dynamic_buffer: u32,
     /// Which kind of core runs the kernel, if that is not the kernel's own choice.
-    pub engine: Option<Engine>,
+    pub engine: Option<EngineKind>,
     /// The number of the first block.
     pub block_offset: u32,
     /// Keep the device from fetching the next task while this one runs.
@@ -46,7 +46,7 @@ pub struct LaunchConfig {
 /// A kind of core on an Ascend device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Engine {
+pub enum EngineKind {
     /// The matrix cores (AIC).
     Cube,
     /// The vector cores (AIV).

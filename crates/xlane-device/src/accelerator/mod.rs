@@ -30,7 +30,7 @@ use std::{fmt, ptr};
 
 use driver::{Backend, Driver};
 pub use kernel::{Function, Module};
-pub use launch_config::{Engine, LaunchConfig};
+pub use launch_config::{EngineKind, LaunchConfig};
 use memory::{DeviceMemory, Origin};
 use opened::Opened;
 pub(crate) use opened::check_thread;

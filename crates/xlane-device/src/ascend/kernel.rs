@@ -10,7 +10,7 @@ use xlane_core::{Error, ErrorKind, Result};
 use super::error::{call, log, recent_message};
 use super::{Ascend, address, pointer, stream};
 use crate::accelerator::driver::Raw;
-use crate::accelerator::{Engine, LaunchConfig};
+use crate::accelerator::{EngineKind, LaunchConfig};
 
 /// The hardware counts a timeout in at most this many intervals.
 const MOST_INTERVALS: u64 = 254;
@@ -114,8 +114,8 @@ fn attributes(config: &LaunchConfig) -> ArrayVec<aclrtLaunchKernelAttr, 8> {
     }
     let (on, nonzero) = (|flag: bool| flag.then_some(1), |n: u32| (n > 0).then_some(n));
     let engine = config.engine.map(|engine| match engine {
-        Engine::Cube => aclrtEngineType::ACL_RT_ENGINE_TYPE_AIC,
-        Engine::Vector => aclrtEngineType::ACL_RT_ENGINE_TYPE_AIV,
+        EngineKind::Cube => aclrtEngineType::ACL_RT_ENGINE_TYPE_AIC,
+        EngineKind::Vector => aclrtEngineType::ACL_RT_ENGINE_TYPE_AIV,
     });
     let timeout = config.timeout.map(|timeout| {
         // Rounded up, since zero would mean no limit.
@@ -151,7 +151,7 @@ mod tests {
         let config = LaunchConfig {
             all_cores_at_once: true,
             dynamic_buffer: 4096,
-            engine: Some(Engine::Vector),
+            engine: Some(EngineKind::Vector),
             block_offset: 3,
             block_prefetch: true,
             dump: true,

@@ -115,7 +115,7 @@ class Cluster(Closing):
 
     # Caches
 
-    def allocate(
+    def alloc(
         self, id: int, spec: CacheSpec, *, device: str = "host", pinned_for: str | None = None
     ) -> Cache:
         """A zeroed cache on `device`. On the host it is pooled, or else `pinned_for` a device."""

@@ -284,7 +284,7 @@ impl Cluster {
         let events = events.ok_or_else(|| Failure::invalid("make the Cluster with events=True"))?;
         let first = in_slices(py, seconds(timeout)?, |slice| {
             let open = self.open();
-            events.next(slice).map(Ok).or_else(|| open.err().map(Err))
+            events.recv(slice).map(Ok).or_else(|| open.err().map(Err))
         })?;
         let all = first.transpose()?.into_iter().chain(events.drain());
         Ok(all.filter_map(|event| reports::event(py, &event)).collect::<PyResult<_>>()?)

@@ -82,9 +82,9 @@ impl Heap {
             .secret(secret(credentials)?);
         let heap = aside(py, move || match device {
             Some((id, bytes)) => {
-                builder.device_heap(xlane_device::open(id.parse()?)?, bytes).start()
+                builder.device_heap(xlane_device::open(id.parse()?)?, bytes).build()
             }
-            None => builder.start(),
+            None => builder.build(),
         })??;
         let open = Open { heap, blocks: Blocks::default(), closing };
         Ok(Self { open: Owned::new(Mutex::new(Some(Arc::new(open)))) })

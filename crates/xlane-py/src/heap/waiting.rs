@@ -19,7 +19,7 @@ thread_local! {
     static IN_HANDLER: Cell<bool> = const { Cell::new(false) };
 }
 
-/// For [`Builder::interrupt`](shmem_heap::Builder::interrupt).
+/// For [`HeapBuilder::interrupt`](shmem_heap::HeapBuilder::interrupt).
 pub(super) fn interrupt(closing: Arc<AtomicBool>) -> impl Fn() -> bool + Send + Sync {
     move || {
         IN_HANDLER.set(true);

@@ -62,7 +62,7 @@ impl Queue {
         if let Some(scheduler) = scheduler {
             builder = builder.scheduler(scheduler.0.get()?);
         }
-        let queue = py.detach(|| builder.create(&xlane_device::open(device.parse()?)?))?;
+        let queue = py.detach(|| builder.build(&xlane_device::open(device.parse()?)?))?;
         let (id, device) = (queue.id().to_string(), queue.device().to_string());
         let (level, open) = (queue.preemption_level() as u8, Arc::new(Open::new(queue)));
         Ok(Self { open: Owned::new(Mutex::new(Some(open))), id, device, level })

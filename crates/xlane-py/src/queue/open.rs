@@ -63,7 +63,7 @@ impl Open {
         }
         if let Some(Self { queue, loans, .. }) = Arc::into_inner(self) {
             // Its failure has been raised, or is the abort.
-            let _ = queue.destroy(deadline);
+            let _ = queue.close(deadline);
             drop(loans);
         }
         Ok(())

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use hixl_exec::Secret;
 use serde::Serialize;
-use shmem_heap::{Builder, Heap, Job, Rank, Symmetric};
+use shmem_heap::{Heap, HeapBuilder, Job, Rank, Symmetric};
 
 use super::PEER;
 use crate::output::count;
@@ -67,7 +67,7 @@ impl Part {
     /// Has every rank run `bench`. Returns whether all that rank 0 was told of was right.
     pub(super) fn play(
         self,
-        builder: Builder,
+        builder: HeapBuilder,
         bench: impl FnOnce(&Session) -> Result<()>,
     ) -> Result<bool> {
         let (job, since, transport) = match self {
@@ -76,9 +76,9 @@ impl Part {
         };
         let builder = match transport {
             Between::Auto => builder,
-            Between::Tcp => builder.host(job.rank().to_string()),
+            Between::Tcp => builder.host_name(job.rank().to_string()),
         };
-        let heap = builder.job(job).start()?;
+        let heap = builder.job(job).build()?;
         heap.barrier()?;
         let start_up = system::uptime()?.saturating_sub(since);
         let session = Session { wrong: heap.host().calloc(1)?, heap, start_up };

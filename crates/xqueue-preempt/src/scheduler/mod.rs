@@ -13,7 +13,7 @@ use xlane_core::{Error, ErrorKind, Result};
 use crate::policy::Report;
 use crate::{Policy, QueueId, QueueState};
 
-/// Suspends and resumes the queues that were [built](crate::Builder::scheduler) with it. Clones are
+/// Suspends and resumes the queues that were [built](crate::XQueueBuilder::scheduler) with it. Clones are
 /// the same scheduler, which lasts as long as any of them, or of its queues.
 #[derive(Clone)]
 pub struct Scheduler(pub(crate) Arc<dyn Authority>);

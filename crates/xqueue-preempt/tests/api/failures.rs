@@ -144,7 +144,7 @@ fn a_full_queue_slows_its_sender_and_drops_nothing() {
     queue.resume();
     submit(&queue, refused.value);
     (depth + 1..3 * depth).for_each(|mark| _ = submit(&queue, trace.mark(mark)));
-    queue.destroy(patiently()).unwrap();
+    queue.close(patiently()).unwrap();
     assert!(trace.marks().into_iter().eq(0..3 * depth));
 }
 
@@ -155,7 +155,7 @@ fn destroying_or_dropping_a_suspended_queue_drains_it() {
         queue.suspend(patiently()).unwrap();
         (0..9).for_each(|mark| _ = submit(&queue, trace.mark(mark)));
         if waits {
-            queue.destroy(patiently()).unwrap();
+            queue.close(patiently()).unwrap();
         } else {
             drop(queue);
             eventually(|| trace.marks().len() == 9);

@@ -23,7 +23,7 @@ fn level_1_runs_out_its_window_and_level_2_only_what_has_started() {
         eventually(|| trace.marks().len() >= ran.len());
         dawdle();
         assert_eq!(trace.marks(), ran);
-        queue.destroy(patiently()).unwrap();
+        queue.close(patiently()).unwrap();
         assert_eq!(trace.marks(), [2, 3, 4, 5]);
     }
 }
@@ -61,7 +61,7 @@ fn level_3_parks_every_block_of_a_kernel() {
     let before = trace.marks().len();
     dawdle();
     assert!(trace.marks().len() <= before + 4);
-    queue.destroy(patiently()).unwrap();
+    queue.close(patiently()).unwrap();
     let mut marks = trace.marks();
     marks.sort_unstable();
     assert!(marks.into_iter().eq(0..800));

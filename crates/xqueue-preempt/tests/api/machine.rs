@@ -36,7 +36,7 @@ fn queues_are_scheduled_whenever_a_server_is_there() {
     let _server = Server::start(&socket, Builtin::HighestPriority).unwrap();
     eventually(|| high.is_suspended());
     spinners.iter().for_each(Spinner::release);
-    [low, high].into_iter().for_each(|queue| queue.destroy(patiently()).unwrap());
+    [low, high].into_iter().for_each(|queue| queue.close(patiently()).unwrap());
     let mut console = Console::connect(&socket).unwrap();
     eventually(|| console.overview().unwrap().queues.is_empty());
 }

@@ -20,7 +20,7 @@ fn launches_keep_their_order_and_their_window() {
         puppet.run(3);
     }
     puppet.run(3);
-    queue.destroy(patiently()).unwrap();
+    queue.close(patiently()).unwrap();
     assert_eq!((trace.marks(), puppet.state().most_in_flight), ((1..=30).collect(), 6));
     assert_error(
         XQueue::builder().window(fixed(2, 3)).wrap(puppet),

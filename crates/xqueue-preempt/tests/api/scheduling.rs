@@ -59,7 +59,7 @@ fn urgent_work_overtakes_as_much_as_the_level_allows() {
             urgent.wait(overtaker, patiently()).unwrap();
         }
         spinner.release();
-        bulk.destroy(patiently()).unwrap();
+        bulk.close(patiently()).unwrap();
         assert_eq!(trace.marks(), order, "{level:?}");
     }
 }
@@ -92,7 +92,7 @@ fn hints_and_the_policy_change_at_run_time() {
     [&one, &two, &one, &two].into_iter().for_each(Spinner::await_lap);
 
     [one, two].iter().for_each(Spinner::release);
-    first.destroy(patiently()).unwrap();
+    first.close(patiently()).unwrap();
     assert_eq!(Vec::from_iter(rig.1.queues().unwrap().iter().map(|it| it.id)), [second.id()]);
 }
 

@@ -83,6 +83,7 @@ fn a_frozen_reader_does_not_keep_blocks(setting: Setting) {
         );
         (0..4).for_each(|layer| layers.computed(layer).unwrap());
         push.cancel();
+        assert!(push.is_finished());
         assert_eq!(push.wait().unwrap_err().kind(), ErrorKind::Unconfirmed);
 
         // The reader wakes to find every layer announced, and other contents in the block.

@@ -160,10 +160,12 @@ impl Transfer {
         Ok(())
     }
 
-    /// Fails it, unless it has ended. It has stopped once it [is finished](Self::is_finished).
+    /// Fails it, unless it has ended. When this returns, it no longer touches this cluster's blocks.
+    /// That waits for no peer, but may for a device; [`Cluster::cancel`] does not wait.
     pub fn cancel(&self) {
         if let Some(driver) = &self.driver {
             cancel(driver, self.id);
+            self.progress.wait();
         }
     }
 
@@ -184,9 +186,8 @@ impl Future for Transfer {
 
 impl Drop for Transfer {
     fn drop(&mut self) {
-        if self.driver.is_some() && !self.is_finished() {
+        if !self.is_finished() {
             self.cancel();
-            self.progress.wait();
         }
     }
 }

@@ -50,9 +50,7 @@ impl Work for Detaching<Transfer> {
     }
 
     fn cancel(&self) {
-        let transfer = self.get();
-        transfer.cancel();
-        transfer.report();
+        self.get().cancel();
     }
 
     fn ending(&self, py: Python<'_>) -> Result<Py<PyAny>> {

@@ -66,8 +66,6 @@ bitflags::bitflags! {
         const ABORT = 1 << 3;
         /// Address space can be reserved, and the device's memory mapped into it.
         const VIRTUAL_MEMORY = 1 << 4;
-        /// A stream can be [parked](Stream::park), even in the middle of a kernel.
-        const PARK = 1 << 5;
     }
 }
 

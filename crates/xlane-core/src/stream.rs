@@ -80,7 +80,7 @@ pub trait Stream: Send + Sync + fmt::Debug {
     /// [`unpark`](Self::unpark), an abort, or the stream's drop. Nothing is lost or run twice.
     ///
     /// It returns once none of the stream's work is running. After a [`Timeout`](ErrorKind::Timeout)
-    /// the stream still parks, as soon as it can. This needs [`PARK`](crate::Capabilities::PARK).
+    /// the stream still parks, as soon as it can. Only a stream of [`Level::Three`] can park.
     fn park(&self, _deadline: Deadline) -> Result<()> {
         let message = format_args!("a stream of {} cannot be parked", self.device());
         Err(Error::new(ErrorKind::Unsupported, message))

@@ -80,14 +80,14 @@ impl XQueueBuilder {
         self.hints.check()?;
 
         let (log, is_scheduled) = (Log::new(level, self.window)?, self.scheduler.is_some());
-        let identity = Identity { name: self.name, device, level };
+        let identity = Identity { name: self.name, device };
         let enrolment = Arc::new(Enrolment::new(identity, self.hints, self.scheduler));
         let reporter = enrolment.clone();
         let watcher =
             is_scheduled.then(|| Box::new(move |queue: &Queue| reporter.report(queue)) as _);
         let queue = Arc::new(Queue::new(stream, log, watcher));
         let worker = start_worker(queue.clone(), enrolment.clone(), self.device)?;
-        Ok(XQueue { queue, enrolment, worker: Some(worker) })
+        Ok(XQueue { queue, level, enrolment, worker: Some(worker) })
     }
 }
 

@@ -14,6 +14,7 @@ use crate::{Flags, Hints, QueueId, Status, XQueueBuilder};
 /// queue, as it does any [`Stream`]. Dropping it resumes it, and lets its commands finish.
 pub struct XQueue {
     pub(crate) queue: Arc<Queue>,
+    pub(crate) level: Level,
     pub(crate) enrolment: Arc<Enrolment>,
     pub(crate) worker: Option<JoinHandle<()>>,
 }
@@ -31,7 +32,7 @@ impl XQueue {
 
     /// How far a suspension reaches.
     pub fn preemption_level(&self) -> Level {
-        self.enrolment.identity.level
+        self.level
     }
 
     /// Like [`submit`](Stream::submit), for a command that is not just deactivatable.

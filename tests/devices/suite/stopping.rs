@@ -118,9 +118,10 @@ fn a_host_function_learns_of_an_abort(rig: &Rig) {
 }
 
 #[apply(on_every_device!)]
-fn a_stream_parks_only_if_its_device_says_so(rig: &Rig) {
+fn a_stream_parks_only_at_level_three(rig: &Rig) {
     let stream = rig.stream();
-    let expected = if rig.has(Capabilities::PARK) { Ok(()) } else { Err(ErrorKind::Unsupported) };
+    let expected =
+        if stream.level() == Level::Three { Ok(()) } else { Err(ErrorKind::Unsupported) };
     assert_eq!(stream.park(patiently()).map_err(|error| error.kind()), expected);
     stream.unpark();
     stream.run(Flag::default().raise()).unwrap();

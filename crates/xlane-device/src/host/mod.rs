@@ -64,7 +64,6 @@ impl Device for Host {
             | Capabilities::EXPORT
             | Capabilities::BATCHED_DEVICE_COPIES
             | Capabilities::ABORT
-            | Capabilities::PARK
     }
 
     fn bind_thread(&self) -> Result<()> {

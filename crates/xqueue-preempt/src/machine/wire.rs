@@ -11,7 +11,7 @@ use crate::scheduler::Identity;
 use crate::{Builtin, Hints, QueueId, QueueState};
 
 pub(super) const FORMAT: &str = "the scheduler's messages";
-pub(super) const VERSION: u64 = 1;
+pub(super) const VERSION: u64 = 2;
 
 /// How often a process with queues shows that it is alive, and is answered.
 pub(super) const HEARTBEAT: Duration = Duration::from_millis(200);

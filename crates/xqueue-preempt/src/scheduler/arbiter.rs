@@ -126,7 +126,7 @@ impl Shared {
 }
 
 impl Authority for Arbiter {
-    fn join(&self, id: QueueId, Identity { name, device, .. }: &Identity, member: Arc<dyn Member>) {
+    fn join(&self, id: QueueId, Identity { name, device }: &Identity, member: Arc<dyn Member>) {
         self.change(|state, now| {
             state.ledger.join(now, id, name.clone(), device.clone());
             state.members.insert(id, member);

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use xlane_core::{Event, Level};
+use xlane_core::Event;
 
 use super::{Member, Scheduler};
 use crate::policy::Report;
@@ -25,12 +25,11 @@ struct Recorders {
     sweep_at: usize,
 }
 
-/// All that stays the same about a queue.
+/// What a scheduler calls a queue and its device.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub(crate) name: String,
     pub(crate) device: String,
-    pub(crate) level: Level,
 }
 
 pub(crate) struct Enrolment {

@@ -188,7 +188,7 @@ impl<'heap> Queue<'heap> {
 
     /// Takes a step now. The stream must have none pending.
     fn agree_on(&self, call: Result<String>) -> Result<()> {
-        self.team.yielding(None).agree_on(call)
+        self.team.agree_on(call)
     }
 
     /// Runs `call` on this thread, behind the stream's commands, or gives the members its error.

@@ -91,7 +91,8 @@ impl Allocator<'_> {
         let backed = heap.back(&mut arenas, extent);
         let zeroed =
             backed.and_then(|()| if call == Call::Calloc { heap.zero(extent) } else { Ok(()) });
-        heap.world.agree(zeroed).inspect_err(|_| arenas.of(segment).release(offset, bytes))?;
+        let agreed = heap.world.agree_on(zeroed.map(|()| "a new array".into()));
+        agreed.inspect_err(|_| arenas.of(segment).release(offset, bytes))?;
         Ok(Symmetric { extent, align, element: PhantomData })
     }
 }
@@ -121,7 +122,7 @@ impl Heap {
             let kept = Slice::<u8>::new(Extent { offset, ..old });
             if offset == old.offset { Ok(()) } else { self.put(kept, Slice::new(old), self.rank()) }
         });
-        self.world.agree(moved)?;
+        self.world.agree_on(moved.map(|()| "a resized array".into()))?;
         *arenas.of(old.segment) = resized;
         array.extent = new;
         Ok(())

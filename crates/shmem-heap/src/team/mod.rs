@@ -109,11 +109,6 @@ impl Team {
         self.step(Ok(Signature::of(Call::Barrier)))
     }
 
-    /// A barrier at which every member learns the first member's error, if any has one.
-    pub fn agree(&self, outcome: Result<()>) -> Result<()> {
-        self.step(outcome.map(|()| Signature::of(Call::Done)))
-    }
-
     /// The team of `size` members, from `start` on and `stride` apart; `None` for the others.
     pub fn split_strided(&self, start: Rank, stride: i32, size: u32) -> Result<Option<Self>> {
         let place = |index: u32| i64::from(start.0) + i64::from(index) * i64::from(stride);

@@ -25,6 +25,11 @@ impl Team {
         Yielding { team: self, yield_point }
     }
 
+    /// See [`Yielding::agree_on`].
+    pub fn agree_on(&self, call: Result<String>) -> Result<()> {
+        self.yielding(None).agree_on(call)
+    }
+
     /// Makes no further call, because of `error`. The members that wait for this one fail at once.
     pub fn withdraw(&self, error: Error) {
         if let Ok(mut turn) = self.begin() {

@@ -12,7 +12,6 @@ use parking_lot::Mutex;
 use shmem_heap::{Heap, Op, Rank, Slice, Space, Symmetric};
 use xlane_core::DeviceId;
 
-use super::waiting::agree_on;
 use crate::errors::{Failure, Result};
 use crate::memory::{Array, Operand};
 
@@ -48,7 +47,7 @@ impl Blocks {
         (len, zeroed, on_device): (usize, bool, bool),
     ) -> xlane_core::Result<Place> {
         let mut allocated = self.allocated.lock();
-        agree_on(heap.world(), description)?;
+        heap.world().agree_on(Ok(description.into()))?;
         self.reclaim(heap)?;
         let allocator = if on_device { heap.device() } else { heap.host() };
         let bytes = if zeroed { allocator.calloc(len) } else { allocator.malloc(len) }?;

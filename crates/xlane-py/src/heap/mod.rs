@@ -20,7 +20,7 @@ use self::blocks::Blocks;
 use self::copy::Direction;
 pub(crate) use self::element::Element;
 pub(crate) use self::team::Team;
-use self::waiting::{agree_on, together, wait};
+use self::waiting::{together, wait};
 use crate::engine::{Credentials, secret};
 use crate::errors::{Failure, Result};
 use crate::memory::{Array, Operand};
@@ -131,7 +131,7 @@ impl Heap {
         let new = wait(py, || blocks.allocate(heap, &description, wish))?;
         let (to, kept) = (new.slice()?, ..from.len().min(nbytes));
         let copy = || heap.put(to.slice(kept)?, from.slice(kept)?, heap.rank());
-        wait(py, || heap.world().agree(copy()))?;
+        wait(py, || heap.world().agree_on(copy().map(|()| description)))?;
         old.free();
         new.array(heap, heap.rank())
     }
@@ -140,7 +140,7 @@ impl Heap {
         let (py, open) = (array.py(), self.open()?);
         let place = together(py, open.heap.world(), open.whole(array))?;
         let description = format!("free of allocation {}", place.allocation());
-        wait(py, || agree_on(open.heap.world(), &description)).map(|()| place.free())
+        wait(py, || open.heap.world().agree_on(Ok(description))).map(|()| place.free())
     }
 
     /// The bytes of `array` on `rank`.

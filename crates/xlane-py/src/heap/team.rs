@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use shmem_heap::{Collective, DType, Op, Rank, View, ViewMut};
 
-use super::waiting::{agree_on, together, wait};
+use super::waiting::{together, wait};
 use super::{Heap, Open, rank_of};
 use crate::errors::{Failure, Result};
 use crate::memory::Operand;
@@ -177,6 +177,6 @@ impl Buffers {
 
     fn agree_on_dtype(&self, py: Python<'_>, team: &shmem_heap::Team, call: &str) -> Result<()> {
         let description = format!("{call} of {}", self.out.elements());
-        wait(py, || agree_on(team, &description))
+        wait(py, || team.agree_on(Ok(description)))
     }
 }

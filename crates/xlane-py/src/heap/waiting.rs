@@ -56,14 +56,9 @@ pub(super) fn together<T>(
 ) -> Result<T> {
     arguments.map_err(|failure| {
         let error = xlane_core::Error::new(ErrorKind::InvalidArgument, &failure);
-        match wait(py, || team.agree(Err(error))) {
+        match wait(py, || team.agree_on(Err(error))) {
             Err(raised @ Failure::Python(_)) => raised,
             _ => failure,
         }
     })
-}
-
-/// A barrier that fails, quoting each member, unless all describe their call alike.
-pub(super) fn agree_on(team: &shmem_heap::Team, description: &str) -> xlane_core::Result<()> {
-    team.yielding(None).agree_on(Ok(description.into()))
 }

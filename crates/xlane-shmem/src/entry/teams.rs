@@ -96,7 +96,7 @@ fn split<const N: usize>(
                     let config = config.copied().unwrap_or_default();
                     pe.teams.insert(Entry { team, config }).map(|new| **handle = new)
                 });
-            parent.agree(kept)
+            parent.agree_on(kept.map(|()| "new teams".into()))
         });
         let Err(error) = made else { return Ok(0) };
         if !matches!(error.kind(), ErrorKind::InvalidArgument | ErrorKind::LimitExceeded) {

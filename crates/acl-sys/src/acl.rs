@@ -3,18 +3,19 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use crate::LoadError;
 use crate::generated::Functions;
 use crate::search::Wanted;
-use crate::{Attempt, Library, LoadError};
 
 /// The environment variable that names the one library to try.
 pub const LIBRARY_VARIABLE: &str = "XLANE_ACL_LIBRARY";
 
-const WANTED: Wanted = Wanted {
+const WANTED: Wanted<Functions> = Wanted {
     title: "the Ascend runtime",
     names: &["libacl_rt.so", "libascendcl.so"],
     variable: LIBRARY_VARIABLE,
     oldest_release: "8.5.0",
+    functions: Functions::find,
 };
 
 /// The functions of one ACL library, which stays loaded until the process ends.
@@ -39,8 +40,7 @@ impl Acl {
     ///
     /// These variables choose code to run, so they are trusted as `LD_LIBRARY_PATH` is.
     pub fn load() -> Result<Self, LoadError> {
-        // SAFETY: whoever set up the process put ACL under these names.
-        WANTED.find(|path| unsafe { Self::attempt(path) })
+        WANTED.find().map(|(functions, path)| Self { functions, path })
     }
 
     /// Opens one library. A name with no `/` is left to the dynamic linker to find.
@@ -51,23 +51,12 @@ impl Acl {
     /// ACL function must have that function's signature.
     pub unsafe fn open(path: impl AsRef<Path>) -> Result<Self, LoadError> {
         // SAFETY: the caller vouches for the library.
-        unsafe { Self::attempt(path.as_ref().into()) }.map_err(|attempt| WANTED.refusal(attempt))
+        unsafe { WANTED.open(path.as_ref()) }.map(|(functions, path)| Self { functions, path })
     }
 
     /// The name or path by which the library was opened.
     pub fn path(&self) -> &Path {
         &self.path
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Acl::open`].
-    unsafe fn attempt(path: PathBuf) -> Result<Self, Attempt> {
-        // SAFETY: the caller vouches for the initialisers and the signatures.
-        match unsafe { Library::open(&path).and_then(|library| Functions::find(&library)) } {
-            Ok(functions) => Ok(Self { functions, path }),
-            Err(reason) => Err(Attempt { path, reason }),
-        }
     }
 }
 

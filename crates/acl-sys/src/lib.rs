@@ -38,6 +38,7 @@ mod generated;
 pub mod hixl;
 #[expect(unsafe_code)]
 mod library;
+#[expect(unsafe_code)]
 mod search;
 
 pub use acl::{Acl, LIBRARY_VARIABLE};

@@ -1,44 +1,59 @@
-//! Where CANN's libraries may be.
+//! Where CANN's libraries may be, and opening them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use crate::{Attempt, LoadError};
+use crate::{Attempt, Library, LoadError, Reason};
 
 const ROOT_VARIABLES: [&str; 2] = ["ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME"];
 const DEFAULT_ROOT: &str = "/usr/local/Ascend/cann";
 
 /// One of CANN's libraries, as a user knows it.
-#[derive(Debug)]
-pub(crate) struct Wanted {
+pub(crate) struct Wanted<Functions> {
     pub(crate) title: &'static str,
     /// The names of its file, of which the first is the one to ask for.
     pub(crate) names: &'static [&'static str],
     /// The environment variable that names the one file to try.
     pub(crate) variable: &'static str,
     pub(crate) oldest_release: &'static str,
+    /// Looks its functions up, in a library that must export them with their signatures.
+    pub(crate) functions: unsafe fn(&Library) -> Result<Functions, Reason>,
 }
 
-impl Wanted {
-    /// Gives the first of the candidates that `attempt` can open.
-    pub(crate) fn find<T>(
-        &self,
-        attempt: impl Fn(PathBuf) -> Result<T, Attempt>,
-    ) -> Result<T, LoadError> {
+impl<Functions> Wanted<Functions> {
+    /// Opens the first of the candidates that will do.
+    pub(crate) fn find(&self) -> Result<(Functions, PathBuf), LoadError> {
         let (paths, cure) = self.candidates();
+        // SAFETY: whoever set up the process put this library under these names.
+        unsafe { self.first_of(paths, cure) }
+    }
+
+    /// Opens a path that the caller chose.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Acl::open`](crate::Acl::open).
+    pub(crate) unsafe fn open(&self, path: &Path) -> Result<(Functions, PathBuf), LoadError> {
+        // SAFETY: the caller vouches for the library.
+        unsafe { self.first_of(vec![path.into()], format!("give the path of {}", self.file())) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`open`](Self::open), of each path.
+    unsafe fn first_of(
+        &self,
+        paths: Vec<PathBuf>,
+        cure: String,
+    ) -> Result<(Functions, PathBuf), LoadError> {
         let mut attempts = Vec::new();
         for path in paths {
-            match attempt(path) {
-                Ok(library) => return Ok(library),
-                Err(failed) => attempts.push(failed),
+            // SAFETY: the caller vouches for the initialisers and the signatures.
+            match unsafe { Library::open(&path).and_then(|library| (self.functions)(&library)) } {
+                Ok(functions) => return Ok((functions, path)),
+                Err(reason) => attempts.push(Attempt { path, reason }),
             }
         }
         Err(LoadError { title: self.title, attempts, cure })
-    }
-
-    /// The error for a path that the caller chose.
-    pub(crate) fn refusal(&self, attempt: Attempt) -> LoadError {
-        let cure = format!("give the path of {}", self.file());
-        LoadError { title: self.title, attempts: vec![attempt], cure }
     }
 
     /// What to try, in order, and what to tell the user if it all fails.

@@ -10,16 +10,22 @@ use generated::Functions;
 pub use generated::*;
 
 use crate::search::Wanted;
-use crate::{Attempt, Library, LoadError, Reason};
+use crate::{LoadError, Reason};
 
 /// The environment variable that names the one library to try.
 pub const LIBRARY_VARIABLE: &str = "XLANE_HIXL_LIBRARY";
 
-const WANTED: Wanted = Wanted {
+const WANTED: Wanted<Functions> = Wanted {
     title: "HIXL",
     names: &["libcann_hixl.so"],
     variable: LIBRARY_VARIABLE,
     oldest_release: "9.1.0",
+    // SAFETY: whoever calls this field vouches for the signatures.
+    functions: |library| match unsafe { Functions::find(library) } {
+        // No function tells the release, and 9.0.0 has every other symbol.
+        Err(Reason::MissingSymbol(name)) if name.ends_with("Sync") => Err(Reason::OldHixl),
+        found => found,
+    },
 };
 
 /// The functions of one HIXL library, which stays loaded until the process ends. Opening calls none.
@@ -32,8 +38,7 @@ impl Hixl {
     /// Finds `libcann_hixl.so` where [`Acl::load`](crate::Acl::load) looks, and opens it. If
     /// `XLANE_HIXL_LIBRARY` is set and not empty, only that file is tried.
     pub fn load() -> Result<Self, LoadError> {
-        // SAFETY: whoever set up the process put HIXL under this name.
-        WANTED.find(|path| unsafe { Self::attempt(path) })
+        WANTED.find().map(|(functions, path)| Self { functions, path })
     }
 
     /// Opens one library. A name with no `/` is left to the dynamic linker to find.
@@ -44,27 +49,12 @@ impl Hixl {
     /// HIXL function must have that function's signature.
     pub unsafe fn open(path: impl AsRef<Path>) -> Result<Self, LoadError> {
         // SAFETY: the caller vouches for the library.
-        unsafe { Self::attempt(path.as_ref().into()) }.map_err(|attempt| WANTED.refusal(attempt))
+        unsafe { WANTED.open(path.as_ref()) }.map(|(functions, path)| Self { functions, path })
     }
 
     /// The name or path by which the library was opened.
     pub fn path(&self) -> &Path {
         &self.path
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Hixl::open`].
-    unsafe fn attempt(path: PathBuf) -> Result<Self, Attempt> {
-        // SAFETY: the caller vouches for the initialisers and the signatures.
-        match unsafe { Library::open(&path).and_then(|library| Functions::find(&library)) } {
-            Ok(functions) => Ok(Self { functions, path }),
-            // No function tells the release, and 9.0.0 has every other symbol.
-            Err(Reason::MissingSymbol(name)) if name.ends_with("Sync") => {
-                Err(Attempt { path, reason: Reason::OldHixl })
-            }
-            Err(reason) => Err(Attempt { path, reason }),
-        }
     }
 }
 

@@ -22,17 +22,20 @@ impl Channel {
     ///
     /// It runs on whichever thread reads the link, in the order of sending, and holds up all else on
     /// it. So it must be brief, and must neither wait nor use the engine.
+    #[doc(hidden)]
     pub fn serve(&self, handler: impl Fn(&Peer, &[u8]) -> Result<Vec<u8>> + Send + Sync + 'static) {
         self.core.mail.set_handler(self.tag, Arc::new(handler));
     }
 
     /// Gives `payload` to the [handler](Self::serve) of this channel at `peer`, and waits for its
     /// answer. If none comes, the error is [`Unconfirmed`](ErrorKind::Unconfirmed).
+    #[doc(hidden)]
     pub fn call(&self, peer: &Peer, payload: &[u8], timeout: Duration) -> Result<Vec<u8>> {
         self.ask(&peer.link, payload, TimeLimit::start(timeout))?.wait()
     }
 
     /// Starts a [`call`](Self::call). It waits for room as [`send`](Self::send) does.
+    #[doc(hidden)]
     pub fn start_call(
         &self,
         peer: &Peer,

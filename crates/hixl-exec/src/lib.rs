@@ -55,6 +55,7 @@ mod wire;
 
 pub use engine::{Engine, EngineBuilder};
 pub use executor::{Executor, ExecutorBuilder, RankInfo, Summary, Task, TaskError};
+#[doc(hidden)]
 pub use link::Attending;
 pub use mail::{Channel, Message};
 pub use memory::{Grant, Region, Registered, RemoteRegion};

@@ -181,6 +181,7 @@ impl Peer {
 
     /// Has this thread read the link for a while, in place of the engine's own. One that spins for
     /// the work of a [handler](crate::Channel::serve) is then spared a wake-up.
+    #[doc(hidden)]
     pub fn attend(&self) -> Attending<'_> {
         self.link.attend()
     }

@@ -172,16 +172,19 @@ impl Heap {
     ///
     /// This is for interfaces that deal in pointers: it does not ask whether they are allocated.
     #[inline]
+    #[doc(hidden)]
     pub fn locate(&self, address: usize, bytes: usize) -> Option<Slice<'_, u8>> {
         self.windows.locate(address, bytes as u64).map(Slice::new)
     }
 
     /// All of the host heap, allocated or not, if there is one. See [`locate`](Self::locate).
+    #[doc(hidden)]
     pub fn whole_host_heap(&self) -> Option<Slice<'_, u8>> {
         self.windows.whole(Segment::HOST).map(Slice::new)
     }
 
     /// All of the memory that was [adopted](HeapBuilder::adopt) in place `index`.
+    #[doc(hidden)]
     pub fn adopted(&self, index: usize) -> Option<Slice<'_, u8>> {
         let segment = u8::try_from(index).ok()?.checked_add(Segment::FIRST_ADOPTED)?;
         self.windows.whole(Segment(segment)).map(Slice::new)

@@ -47,7 +47,9 @@ mod waiting;
 mod windows;
 
 pub use allocation::Allocator;
-pub use atomic::{Atomic, Atomics, Word};
+#[doc(hidden)]
+pub use atomic::Atomics;
+pub use atomic::{Atomic, Word};
 pub use buffer::{Source, Target};
 pub use collective::{Collective, Op};
 pub use element::Element;
@@ -58,7 +60,9 @@ pub use hixl_exec::EngineBuilder;
 pub use rma::{Signal, Strides};
 pub use start::{HeapBuilder, Sharing};
 pub use symmetric::{Slice, Symmetric};
-pub use team::{Team, Yielding};
+pub use team::Team;
+#[doc(hidden)]
+pub use team::Yielding;
 pub use waiting::{Compare, Waiting};
 pub use xlane_core::{DType, Error, ErrorKind, Rank, Refused, Result};
 pub use xlane_device::host::{View, ViewMut};

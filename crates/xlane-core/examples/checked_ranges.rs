@@ -1,14 +1,15 @@
-//! Checks untrusted offsets against a buffer's size, and then against a lease.
+//! Checks untrusted offsets against a buffer's size, and an untrusted count against its limit.
 
-use xlane_core::{RangeSet, span};
+use xlane_core::{limits, span};
 
 fn main() {
-    let lease: RangeSet = [0..4096, 4096..8192, 16_384..20_480].into_iter().collect();
-    for (offset, len) in [(2048, 4096), (8192, 1), (u64::MAX, 2)] {
+    for (offset, len) in [(2048, 4096), (1 << 20, 1), (u64::MAX, 2)] {
         match span(offset, len, 1 << 20) {
-            Ok(range) if lease.contains(&range) => println!("{range:?} is leased"),
-            Ok(range) => println!("{range:?} is in the buffer, but not leased"),
+            Ok(range) => println!("{range:?} is in the buffer"),
             Err(error) => println!("{error}"),
         }
+    }
+    if let Err(error) = limits::PIECES.check(5_000_000) {
+        println!("{:?}: {error}", error.kind());
     }
 }

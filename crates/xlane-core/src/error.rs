@@ -95,6 +95,7 @@ impl Error {
 
     /// Two ends that disagree on the version of `format`.
     #[cold]
+    #[doc(hidden)]
     pub fn version_mismatch(format: &str, ours: u64, theirs: u64) -> Self {
         let message = format_args!(
             "the peer has version {theirs} of {format} and this process has version {ours}; \
@@ -122,6 +123,7 @@ impl Error {
     /// The error as one that a command ended with. To whoever [waits](crate::Stream::wait),
     /// `Timeout` and `Stuck` would mean that it has not ended, so those become `Device`.
     #[must_use]
+    #[doc(hidden)]
     pub fn as_ending(&self) -> Self {
         let is_open = matches!(self.kind, ErrorKind::Timeout | ErrorKind::Stuck);
         Self { kind: if is_open { ErrorKind::Device } else { self.kind }, ..self.clone() }

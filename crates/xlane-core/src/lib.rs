@@ -18,6 +18,8 @@ pub use deadline::Deadline;
 pub use device::{Capabilities, Device, DeviceId, Importer, Memory, MemoryKind};
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Refused, Result};
-pub use range::{CopyRange, OutOfBounds, RangeSet, span};
+#[doc(hidden)]
+pub use range::RangeSet;
+pub use range::{CopyRange, OutOfBounds, span};
 pub use rank::Rank;
 pub use stream::{Event, Level, Priority, Sequence, Stream, YieldPoint};

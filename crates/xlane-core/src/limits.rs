@@ -1,4 +1,5 @@
 //! Every bound that a caller can meet. A call that passes one is refused before it allocates.
+//! A later release may raise any of them.
 
 use crate::{Error, ErrorKind, Result};
 
@@ -11,6 +12,7 @@ pub struct Limit {
 
 impl Limit {
     /// A bound of `max` on what it `counts`, such as "pieces in a transfer".
+    #[doc(hidden)]
     pub const fn new(max: u64, counts: &'static str) -> Self {
         Self { max, counts }
     }

@@ -13,6 +13,7 @@ impl Rank {
     }
 
     /// Names `ranks` for a message: `rank 3`, or `ranks 0-2, 5`.
+    #[doc(hidden)]
     pub fn list(ranks: impl IntoIterator<Item = Self>) -> String {
         let mut runs: Vec<(u32, u32)> = Vec::new();
         for Self(rank) in ranks {

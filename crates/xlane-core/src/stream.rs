@@ -22,6 +22,7 @@ pub struct Sequence(pub u64);
 
 /// How far into its work a stream can be preempted. Each level includes those below it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Level {
     /// It can be given nothing more. What it has, it runs.
     One = 1,

@@ -29,6 +29,7 @@ impl Address {
     ///
     /// `chosen` is a host with or without a port. Without it, a wildcard, which no peer can dial,
     /// becomes the address of the first interface that is not loopback.
+    #[doc(hidden)]
     pub fn advertised(bound: SocketAddr, chosen: Option<&str>) -> Result<Self> {
         let Some(text) = chosen.map(str::trim) else {
             let wildcard = bound.ip().is_unspecified();
@@ -50,6 +51,7 @@ impl Address {
     }
 
     /// The socket addresses that this names, of which there is at least one.
+    #[doc(hidden)]
     pub fn resolve(&self, deadline: Deadline) -> Result<Vec<SocketAddr>> {
         if let Ok(ip) = self.host.parse() {
             return Ok(vec![SocketAddr::new(ip, self.port)]);

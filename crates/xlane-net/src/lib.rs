@@ -1,6 +1,6 @@
-//! How xlane's processes find and trust each other: [addresses](Address), a shared [`Secret`],
-//! and framed [connections](Connection) that have proved it in both directions. The ranks of a
-//! job meet in a [`rendezvous`].
+//! How xlane's processes find and trust each other: [addresses](Address), and a shared [`Secret`]
+//! that every connection proves in both directions. To have the ranks of a job meet and exchange
+//! what they need to start, use a [`rendezvous`].
 //!
 //! The proof keeps strangers out. What follows is encrypted only if the secret
 //! [asks for TLS](Secret::with_tls), which takes the `tls` feature.
@@ -9,6 +9,7 @@
 
 mod address;
 mod connection;
+#[doc(hidden)]
 pub mod descriptors;
 mod encryption;
 mod handshake;
@@ -20,7 +21,12 @@ mod socket;
 mod tls;
 
 pub use address::Address;
+#[doc(hidden)]
 pub use connection::Connection;
-pub use secret::{Secret, random};
+pub use secret::Secret;
+#[doc(hidden)]
+pub use secret::random;
+#[doc(hidden)]
 pub use server::{Listener, Server};
+#[doc(hidden)]
 pub use tls::TlsSession;

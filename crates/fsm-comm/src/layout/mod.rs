@@ -33,6 +33,7 @@ pub(crate) struct Layout {
 impl CacheSpec {
     /// Where [`Cluster::alloc`](crate::Cluster::alloc) puts each tensor, layer by layer, in
     /// bytes from the start of its region; and that region's size. No tensor has gaps.
+    #[doc(hidden)]
     pub fn packed_offsets(&self) -> Result<(Vec<u64>, u64)> {
         let (layout, len) = Layout::packed(self.clone())?;
         Ok((layout.places.iter().map(|place| place.offset).collect(), len))

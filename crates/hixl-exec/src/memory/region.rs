@@ -99,6 +99,7 @@ impl Region {
 
     /// [Closes](Self::close) a region that other threads still hold. Their calls then fail as
     /// [`Revoked`](ErrorKind::Revoked).
+    #[doc(hidden)]
     pub fn close_shared(&self) -> Result<()> {
         self.node.close().map(drop)
     }

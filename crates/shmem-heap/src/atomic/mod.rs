@@ -55,6 +55,7 @@ impl fmt::Debug for Atomics<'_> {
 impl Heap {
     /// The `bytes` on `rank`, for atomic operations on any word of them. They must be in host
     /// memory, and the rank a [neighbour](Self::neighbours).
+    #[doc(hidden)]
     pub fn atomics<'a>(&'a self, bytes: Slice<'a, u8>, rank: Rank) -> Result<Atomics<'a>> {
         let view = self.windows.view(bytes.extent, rank)?;
         Ok(Atomics { view, bell: &self.instance.control.desk(rank).data_bell.0 })

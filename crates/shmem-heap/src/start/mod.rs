@@ -107,6 +107,7 @@ impl HeapBuilder {
     /// that is sealed against shrinking, as [`HostMemory::export`] gives, of one size on all ranks.
     ///
     /// [`HostMemory::export`]: xlane_device::host::HostMemory::export
+    #[doc(hidden)]
     pub fn adopt(mut self, file: OwnedFd) -> Self {
         self.adopted.push(file);
         self
@@ -121,6 +122,7 @@ impl HeapBuilder {
 
     /// Has long waits on the running heap ask `interrupt`, about every 16 ms and on their own
     /// thread, whether to give up with [`Cancelled`](crate::ErrorKind::Cancelled).
+    #[doc(hidden)]
     pub fn interrupt(self, interrupt: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         Self { interrupt: Some(Arc::new(interrupt)), ..self }
     }

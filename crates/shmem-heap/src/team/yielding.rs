@@ -21,16 +21,19 @@ pub struct Yielding<'a> {
 
 impl Team {
     /// This team, for a host function that was given `yield_point`.
+    #[doc(hidden)]
     pub fn yielding<'a>(&'a self, yield_point: Option<&'a dyn YieldPoint>) -> Yielding<'a> {
         Yielding { team: self, yield_point }
     }
 
     /// See [`Yielding::agree_on`].
+    #[doc(hidden)]
     pub fn agree_on(&self, call: Result<String>) -> Result<()> {
         self.yielding(None).agree_on(call)
     }
 
     /// Makes no further call, because of `error`. The members that wait for this one fail at once.
+    #[doc(hidden)]
     pub fn withdraw(&self, error: Error) {
         if let Ok(mut turn) = self.begin() {
             turn.give_up(error);

@@ -43,23 +43,26 @@ impl HostMemory {
         Self::allocate(len, false, true)
     }
 
-    /// Zeroed memory that can be [exported](Self::export), faulted in, on huge pages where
-    /// possible. It has no name, so it vanishes with the last process that maps it.
+    /// Zeroed memory that can be [exported](crate::Device::export), faulted in, on huge pages
+    /// where possible. It has no name, so it vanishes with the last process that maps it.
     pub fn shared(len: u64) -> Result<Self> {
         Self::allocate(len, true, true)
     }
 
     /// Like [`shared`](Self::shared), but a page takes memory only once it is used.
+    #[doc(hidden)]
     pub fn shared_sparse(len: u64) -> Result<Self> {
         Self::allocate(len, true, false)
     }
 
     /// Maps, for reading only, memory that another process exported.
+    #[doc(hidden)]
     pub fn import(file: BorrowedFd<'_>) -> Result<Self> {
         Self::map_foreign(file, false, None)
     }
 
     /// Maps, for reading and writing, memory that another process exported.
+    #[doc(hidden)]
     pub fn import_writable(file: BorrowedFd<'_>) -> Result<Self> {
         Self::map_foreign(file, true, None)
     }
@@ -108,6 +111,7 @@ impl HostMemory {
     }
 
     /// Whether the back end called `name` allocated or pinned this memory.
+    #[doc(hidden)]
     pub fn is_pinned_by(&self, name: &str) -> bool {
         matches!(self.owner, Owner::Pinned { backend, .. } if backend == name)
     }
@@ -121,6 +125,7 @@ impl HostMemory {
     }
 
     /// The descriptor by which another process can import this memory, if it was made shared.
+    #[doc(hidden)]
     pub fn export(&self) -> Option<BorrowedFd<'_>> {
         match &self.owner {
             Owner::Mapped { file, .. } => file.as_ref().map(AsFd::as_fd),
@@ -150,6 +155,7 @@ impl HostMemory {
 
     /// The word at byte `offset`, if it is aligned, in bounds and writable.
     #[inline]
+    #[doc(hidden)]
     pub fn atomic(&self, offset: u64) -> Option<&AtomicU64> {
         self.word(offset).filter(|_| self.writable)
     }
@@ -157,6 +163,7 @@ impl HostMemory {
     /// A relaxed load of the word at byte `offset`, if it is aligned and in bounds. Unlike other
     /// atomic operations, this one is allowed on memory that is mapped for reading only.
     #[inline]
+    #[doc(hidden)]
     pub fn load(&self, offset: u64) -> Option<u64> {
         self.word(offset).map(|word| word.load(std::sync::atomic::Ordering::Relaxed))
     }
@@ -171,6 +178,7 @@ impl HostMemory {
 
     /// Gives `range` of [sparse](Self::shared_sparse) memory its pages now, as far as it has none.
     /// Without this, running out of memory kills a process instead of being an error.
+    #[doc(hidden)]
     pub fn fault_in(&self, range: Range<u64>) -> Result<()> {
         let Range { start, end } =
             xlane_core::span(range.start, range.end.wrapping_sub(range.start), self.size())?;

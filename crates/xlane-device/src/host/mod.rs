@@ -27,12 +27,16 @@ mod work;
 
 use std::sync::Arc;
 
+#[doc(hidden)]
 pub use available::available_memory;
+#[doc(hidden)]
 pub use copy::{Stores, copy_instructions, copy_ranges, gather, scatter};
+#[doc(hidden)]
 pub use io::{MAX_VECTORS, has_input, read_process, receive, send, set_low_water};
 pub use launch::Block;
 pub use memory::HostMemory;
 pub(crate) use memory::check_available;
+#[doc(hidden)]
 pub use reservation::Reservation;
 pub use unit::Unit;
 pub use view::{View, ViewMut};

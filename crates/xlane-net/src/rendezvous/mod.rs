@@ -94,6 +94,7 @@ impl Rendezvous {
     }
 
     /// Whether the ranks met on a local socket, and so can pass descriptors.
+    #[doc(hidden)]
     pub fn is_local(&self) -> bool {
         self.is_local
     }
@@ -136,6 +137,7 @@ impl Rendezvous {
 
     /// Gives every rank's `outcome` if all are good. Otherwise every rank gets the error of the
     /// first that failed, so that all can unwind with the cause.
+    #[doc(hidden)]
     pub fn agree<T>(&mut self, outcome: Result<T>, deadline: Deadline) -> Result<Vec<T>>
     where
         T: Serialize + DeserializeOwned,
@@ -148,6 +150,7 @@ impl Rendezvous {
     }
 
     /// Gives every rank a copy of the `descriptor` that `root` passes. The others' are not used.
+    #[doc(hidden)]
     pub fn broadcast_descriptor(
         &mut self,
         root: Rank,

@@ -9,6 +9,7 @@ use super::Rendezvous;
 impl Rendezvous {
     /// Where this rank should listen for the others: the address from which it reached rank 0 or,
     /// on rank 0's host, the one at which that was reached. Every rank must call it.
+    #[doc(hidden)]
     pub fn own_ip(&mut self, deadline: Deadline) -> Result<IpAddr> {
         let from = rustix::net::getsockname(&self.connection).ok();
         let from = from.and_then(|it| SocketAddr::try_from(it).ok()).map(|it| it.ip());

@@ -1,5 +1,5 @@
-//! The scheduler that a user's processes share: `xlane sched serve` runs a [`Server`], each process
-//! joins it with [`Scheduler::machine`], and a [`Console`] watches and steers it.
+//! The scheduler that a user's processes share: `xlane sched serve` runs it, each process joins it
+//! with [`Scheduler::machine`], and `xlane sched top` and `hint` watch and steer it.
 //!
 //! Nothing depends on its being there. While it is dead or frozen, its queues run unscheduled.
 
@@ -12,7 +12,9 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+#[doc(hidden)]
 pub use console::{Console, Overview};
+#[doc(hidden)]
 pub use server::Server;
 use xlane_core::{Deadline, Error, Result};
 use xlane_net::Connection;

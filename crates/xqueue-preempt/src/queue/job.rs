@@ -31,6 +31,7 @@ impl Default for Flags {
 /// Where a command is in its life. It only ever moves down this list, and ends as one of the last
 /// three.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Status {
     /// The queue has it.
     Pending,

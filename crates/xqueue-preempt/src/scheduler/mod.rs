@@ -48,7 +48,7 @@ impl Scheduler {
 
     fn own(&self) -> Result<&Arbiter> {
         self.0.arbiter().ok_or_else(|| {
-            let message = "the machine's scheduler is another process; use `machine::Console`";
+            let message = "the machine's scheduler is another process; use `xlane sched`";
             Error::new(ErrorKind::Unsupported, message)
         })
     }

@@ -84,6 +84,7 @@ settings! {
 
 impl Endpoint {
     /// The environment variable that [`from_environment`](Self::from_environment) reads.
+    #[doc(hidden)]
     pub const VARIABLE: &str = "XLANE_HIXL_ENDPOINTS";
 
     /// Settings for every NPU, which are all the defaults.
@@ -92,6 +93,7 @@ impl Endpoint {
     }
 
     /// The settings in `XLANE_HIXL_ENDPOINTS`, where `;` parts one from the next.
+    #[doc(hidden)]
     pub fn from_environment() -> Result<Vec<Self>> {
         let text = env::var_os(Self::VARIABLE).unwrap_or_default();
         let all: Result<_> = text.to_string_lossy().split_terminator(';').map(str::parse).collect();

@@ -1,9 +1,9 @@
-//! Getting memory from another NPU over HCCS or RoCE, through CANN's HIXL. It has been tested on a
-//! stand-in, and has never run on an NPU.
-//!
-//! Each process opens a [`Port`] on its device, and registers memory there. Whoever is given the
-//! [`Key`] of a registration can connect a [`Client`], and get from it. HIXL's listener asks for
-//! no secret, and a get cannot be stopped.
+//! Where an NPU is on Ascend's fabric, HCCS or RoCE, which the transfer engine reaches through CANN's
+//! HIXL. It has been tested on a stand-in, and has never run on an NPU.
+
+// Each process opens a `Port` on its device, and registers memory there. Whoever is given the `Key`
+// of a registration can connect a `Client`, and get from it. HIXL's listener asks for no secret,
+// and a get cannot be stopped.
 
 mod client;
 mod contact;
@@ -16,9 +16,12 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use acl_sys::hixl::{CommMem, CommMemType, HIXL_SUCCESS, HIXL_TIMEOUT, Hixl, HixlStatus};
+#[doc(hidden)]
 pub use client::Client;
+#[doc(hidden)]
 pub use contact::Key;
 pub use endpoint::{Endpoint, Protocol};
+#[doc(hidden)]
 pub use port::{Port, Registration};
 use xlane_core::{Device, Error, ErrorKind, Memory, Result};
 
@@ -29,6 +32,7 @@ use crate::Accelerator;
 
 /// Loads `libcann_hixl.so`, and gives the name or path that it was found by. The error lists all
 /// that was tried, and the cure.
+#[doc(hidden)]
 pub fn load() -> Result<&'static Path> {
     library().map(Hixl::path)
 }

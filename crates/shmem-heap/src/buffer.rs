@@ -3,9 +3,9 @@
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use xlane_core::Result;
 use xlane_device::host::{View, ViewMut};
-use zerocopy::IntoBytes;
 
 use crate::symmetric::{Extent, byte_range, check_whole};
 use crate::{Element, Slice, Symmetric};
@@ -81,10 +81,11 @@ macro_rules! conversions {
 
 conversions! {
     [] Source<'a, u8>: |view: View<'a>| Buffer::Ordinary(view);
-    [T: Element] Source<'a, T>: |all: &'a [T]| Buffer::Ordinary(all.as_bytes().into());
-    [T: Element] Source<'a, T>: |all: &'a Vec<T>| Buffer::Ordinary(all.as_bytes().into());
+    [T: Element] Source<'a, T>: |all: &'a [T]| Buffer::Ordinary(cast_slice::<T, u8>(all).into());
+    [T: Element] Source<'a, T>:
+        |all: &'a Vec<T>| Buffer::Ordinary(cast_slice::<T, u8>(all).into());
     [T: Element, const N: usize] Source<'a, T>:
-        |all: &'a [T; N]| Buffer::Ordinary(all.as_bytes().into());
+        |all: &'a [T; N]| Buffer::Ordinary(cast_slice::<T, u8>(all).into());
     [T: Element] Source<'a, T>: |slice: Slice<'a, T>| Buffer::Symmetric(slice.extent);
     [T: Element] Source<'a, T>: |array: &'a Symmetric<T>| Buffer::Symmetric(array.extent);
     [T: Element] Source<'a, T>: |target: Target<'a, T>| match target.0 {
@@ -93,10 +94,12 @@ conversions! {
     };
 
     [] Target<'a, u8>: |view: ViewMut<'a>| Buffer::Ordinary(view);
-    [T: Element] Target<'a, T>: |all: &'a mut [T]| Buffer::Ordinary(all.as_mut_bytes().into());
-    [T: Element] Target<'a, T>: |all: &'a mut Vec<T>| Buffer::Ordinary(all.as_mut_bytes().into());
+    [T: Element] Target<'a, T>:
+        |all: &'a mut [T]| Buffer::Ordinary(cast_slice_mut::<T, u8>(all).into());
+    [T: Element] Target<'a, T>:
+        |all: &'a mut Vec<T>| Buffer::Ordinary(cast_slice_mut::<T, u8>(all).into());
     [T: Element, const N: usize] Target<'a, T>:
-        |all: &'a mut [T; N]| Buffer::Ordinary(all.as_mut_bytes().into());
+        |all: &'a mut [T; N]| Buffer::Ordinary(cast_slice_mut::<T, u8>(all).into());
     [T: Element] Target<'a, T>: |slice: Slice<'a, T>| Buffer::Symmetric(slice.extent);
     [T: Element] Target<'a, T>: |array: &'a Symmetric<T>| Buffer::Symmetric(array.extent);
 }

@@ -1,11 +1,12 @@
+use bytemuck::Pod;
 use half::{bf16, f16};
 use xlane_core::DType;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// What symmetric memory can hold: plain data, for which any bytes are a valid value.
 ///
-/// For a type of your own, derive zerocopy's traits and write `impl Element for Yours {}`.
-pub trait Element: Copy + FromBytes + IntoBytes + Immutable + Send + Sync + 'static {
+/// For a type of your own, derive bytemuck's [`Pod`] and write `impl Element for Yours {}`.
+// The rest of xlane uses zerocopy, which is below 1.0 and so must stay out of users' code.
+pub trait Element: Pod + Send + Sync {
     /// What the element is to a reduction, if it is a number.
     const DTYPE: Option<DType> = None;
 }

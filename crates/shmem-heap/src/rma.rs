@@ -115,7 +115,7 @@ impl Heap {
         rank: Rank,
     ) -> Result<Vec<T>> {
         let src = src.into();
-        let mut copy = vec![T::new_zeroed(); src.len()];
+        let mut copy = vec![T::zeroed(); src.len()];
         self.get(&mut copy, src, rank).map(|()| copy)
     }
 

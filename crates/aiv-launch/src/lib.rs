@@ -5,8 +5,8 @@
 //!
 //! ```
 //! use std::time::Duration;
+//! use aiv_launch::xlane_device::{self, Deadline, DeviceId, Priority};
 //! use aiv_launch::{LaunchConfig, Registry};
-//! use xlane_device::{Deadline, DeviceId, Priority};
 //!
 //! let device = xlane_device::open(DeviceId::HOST)?;
 //! let busy = Registry::new().built_in(&*device, "busy")?;
@@ -16,7 +16,7 @@
 //! let stream = device.create_stream(Priority::Bulk)?;
 //! let deadline = Deadline::after(Duration::from_secs(5));
 //! stream.wait(stream.submit(launch, deadline)?, deadline)?;
-//! # Ok::<(), xlane_device::Error>(())
+//! # Ok::<(), aiv_launch::Error>(())
 //! ```
 
 mod bundle;
@@ -34,7 +34,9 @@ pub use bundle::Bundle;
 pub use collective::{Buffer, Call, Collectives};
 pub use launch::{Kernel, Registry};
 pub use object::{Cores, Digest, KernelInfo, Object, Target};
-use xlane_core::{Error, ErrorKind};
+pub use shmem_heap;
+pub use xlane_core::{DType, Error, ErrorKind, Rank, Result};
+pub use xlane_device;
 pub use xlane_device::accelerator::{EngineKind, LaunchConfig};
 
 fn invalid(message: impl Display) -> Error {

@@ -1,6 +1,6 @@
 //! The bounds on kernels, their files, and collectives on devices.
 
-use xlane_core::limits::Limit;
+pub use xlane_core::limits::Limit;
 
 /// Bytes in a bundle, or in a bare object.
 pub const FILE_BYTES: Limit = Limit::new(256 << 20, "bytes in a file of kernels");

@@ -6,9 +6,9 @@ use std::thread;
 use std::time::Duration;
 
 use fsm_comm::{
-    CacheId, CacheSpec, Cluster, ClusterId, DType, Engine, Key, LeaseEnd, Remote, Role, Tensor,
+    CacheId, CacheSpec, Cluster, ClusterId, DType, Engine, Key, LeaseEnd, Remote, Role, Secret,
+    Tensor,
 };
-use hixl_exec::Secret;
 
 const LAYERS: u32 = 8;
 const TIMEOUT: Duration = Duration::from_secs(30);

@@ -16,7 +16,7 @@
 //! let timeout = Duration::from_secs(30);
 //! let kv = Tensor::new(DType::BF16, 8, 128);
 //! let spec = CacheSpec::paged(4, [kv, kv], 64, 16);
-//! # let builder = Engine::builder().secret(hixl_exec::Secret::new("doc test")?);
+//! # let builder = Engine::builder().secret(fsm_comm::Secret::new("doc test")?);
 //! # let (engine, other_engine) = (builder.clone().build()?, builder.build()?);
 //!
 //! // The prefill worker computes two blocks, and offers them.
@@ -59,7 +59,7 @@ pub use cluster::{
     Part, RegionRange, Remote, Transfer, View,
 };
 pub use error::{Error, Fault, Result};
-pub use hixl_exec::{Access, Address, Engine, Path, Region};
+pub use hixl_exec::{self, Access, Address, Engine, Path, Region, Secret, xlane_device};
 pub use layout::{CacheSpec, Order, Strides, Tensor};
 pub use names::{CacheId, ClusterId, Key, RequestId, Role};
 pub use report::{

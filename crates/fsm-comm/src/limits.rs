@@ -1,6 +1,6 @@
 //! The bounds that this crate adds to [`xlane_core::limits`].
 
-use xlane_core::limits::Limit;
+pub use xlane_core::limits::Limit;
 
 /// Blocks, or batch slots, in one cache.
 pub const CACHE_BLOCKS: Limit = Limit::new(1 << 24, "blocks or slots in a cache");

@@ -66,6 +66,7 @@ pub use stats::Stats;
 pub use xlane_core::{
     CopyRange, Device, DeviceId, Error, ErrorKind, Memory, Priority, Rank, Refused, Result, limits,
 };
+pub use xlane_device;
 pub use xlane_device::hixl::{Endpoint as HixlEndpoint, Protocol as HixlProtocol};
 pub use xlane_device::host::HostMemory;
 pub use xlane_net::{Address, Secret};

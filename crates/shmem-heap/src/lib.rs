@@ -56,7 +56,7 @@ pub use element::Element;
 pub use half::{bf16, f16};
 pub use heap::{Heap, Reach, Space};
 #[cfg(feature = "network")]
-pub use hixl_exec::EngineBuilder;
+pub use hixl_exec::{self, EngineBuilder};
 pub use rma::{Signal, Strides};
 pub use start::{HeapBuilder, Sharing};
 pub use symmetric::{Slice, Symmetric};
@@ -64,10 +64,11 @@ pub use team::Team;
 #[doc(hidden)]
 pub use team::Yielding;
 pub use waiting::{Compare, Waiting};
-pub use xlane_core::{DType, Error, ErrorKind, Rank, Refused, Result};
+pub use xlane_core::{DType, Error, ErrorKind, Rank, Refused, Result, limits};
+pub use xlane_device;
 pub use xlane_device::host::{View, ViewMut};
-pub use xlane_net::Secret;
 pub use xlane_net::rendezvous::{Job, UniqueId};
+pub use xlane_net::{Address, Secret};
 
 /// An instance's life, step by step. Each step consumes the one before it, so none can be skipped
 /// or repeated. [`HeapBuilder::build`] and [`Heap::finalize`] take them all at once.

@@ -1,5 +1,8 @@
 //! The vocabulary that every xlane crate shares: errors, deadlines, checked ranges, limits, and
 //! the [`Device`] and [`Stream`] traits. Nothing here performs I/O.
+//!
+//! The other crates re-export what their users need, so depend on this one only to implement a
+//! [`Stream`] of your own, or to accept any. `xlane-device` has the devices.
 
 #![forbid(unsafe_code)]
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use xlane_core::{Command, CopyRange, Deadline, Device, MemoryKind, Priority, Result};
 use xlane_device::host::{Host, HostMemory};
+use xlane_device::{Command, CopyRange, Deadline, Device, MemoryKind, Priority, Result};
 
 fn main() -> Result<()> {
     let device = Host::new();

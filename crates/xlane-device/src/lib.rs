@@ -1,10 +1,11 @@
-//! Device back ends for xlane. [`host`] needs no set-up, and is the default everywhere.
+//! Device back ends for xlane. [`host`] needs no set-up, and is the default everywhere. [`open`]
+//! gives any device by its name, such as `ascend:0`, or with the feature `cuda`, `cuda:0`.
 //!
 //! ```
 //! use std::sync::Arc;
 //! use std::time::Duration;
-//! use xlane_core::{Command, CopyRange, Deadline, Device, Priority};
 //! use xlane_device::host::{Host, HostMemory};
+//! use xlane_device::{Command, CopyRange, Deadline, Device, Priority};
 //!
 //! let src = Arc::new(HostMemory::from_buffer(*b"kv cache"));
 //! let dst = Arc::new(HostMemory::private(5)?);
@@ -14,7 +15,7 @@
 //! let deadline = Deadline::after(Duration::from_secs(5));
 //! stream.wait(stream.submit(copy, deadline)?, deadline)?;
 //! assert_eq!(dst.view().to_vec(), b"cache");
-//! # Ok::<(), xlane_core::Error>(())
+//! # Ok::<(), xlane_device::Error>(())
 //! ```
 
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64", target_endian = "little")))]
@@ -36,4 +37,5 @@ pub use backends::{BackendSurvey, DeviceInfo, open, survey};
 pub use xlane_core::{
     Capabilities, Command, CopyRange, Deadline, Device, DeviceId, Error, ErrorKind, Event,
     Importer, Level, Memory, MemoryKind, Priority, Refused, Result, Sequence, Stream, YieldPoint,
+    limits,
 };

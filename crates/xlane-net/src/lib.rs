@@ -30,3 +30,4 @@ pub use secret::random;
 pub use server::{Listener, Server};
 #[doc(hidden)]
 pub use tls::TlsSession;
+pub use xlane_core::{Deadline, Error, ErrorKind, Rank, Result};

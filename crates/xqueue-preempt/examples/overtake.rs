@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use xlane_core::CopyRange;
+use xlane_device::CopyRange;
 use xlane_device::host::{HostMemory, Unit};
 use xqueue_preempt::{Builtin, Command, Deadline, Hints, Result, Scheduler, Stream, XQueue};
 

@@ -2,7 +2,7 @@
 //! commands at a time, so that it can be paused for more urgent work.
 //!
 //! It is itself a [`Stream`], so copies, kernels and collectives become preemptible by being handed
-//! one.
+//! one. This crate has no device of its own: take streams from `xlane-device`, or implement yours.
 //!
 //! ```
 //! use std::time::Duration;
@@ -44,6 +44,7 @@ pub use policy::{Builtin, Decision, Policy, QueueId, QueueState};
 pub use queue::{Flags, Status, Window};
 pub use scheduler::Scheduler;
 pub use xlane_core::{
-    Command, Deadline, Error, ErrorKind, Level, Refused, Result, Sequence, Stream,
+    Command, Deadline, Device, DeviceId, Error, ErrorKind, Event, Level, Refused, Result, Sequence,
+    Stream, YieldPoint,
 };
 pub use xqueue::XQueue;

@@ -8,21 +8,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use aiv_launch::{Bundle, LaunchConfig, Object, Registry};
-use xlane_device::host::HostMemory;
-use xlane_device::{Command, CopyRange, Deadline, MemoryKind, Priority, Result};
-use zerocopy::{Immutable, IntoBytes};
+use aiv_launch::xlane_device::host::HostMemory;
+use aiv_launch::xlane_device::{self, Command, CopyRange, Deadline, MemoryKind, Priority};
+use aiv_launch::{Bundle, LaunchConfig, Object, Registry, Result};
 
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/own_kernel/scale.rs");
 const COUNT: u32 = 100_000;
-
-#[derive(IntoBytes, Immutable)]
-#[repr(C)]
-struct Scale {
-    values: u64,
-    count: u32,
-    factor: f32,
-}
 
 fn main() -> Result<()> {
     let mut arguments = std::env::args().skip(1);
@@ -41,10 +32,11 @@ fn main() -> Result<()> {
     let host = Arc::new(HostMemory::from_buffer(times(1.0)));
     let values = device.alloc(MemoryKind::Device, size)?;
     let all = || vec![CopyRange { src: 0, dst: 0, len: size }];
-    let scale = Scale { values: values.address(), count: COUNT, factor: 2.5 };
+    // The fields of the kernel's `Scale`, which has no padding.
+    let scale = [&values.address().to_le_bytes()[..], &COUNT.to_le_bytes(), &2.5_f32.to_le_bytes()]
+        .concat();
     // SAFETY: these are the kernel's arguments, and it touches only `values`.
-    let launch =
-        unsafe { kernel.launch(&LaunchConfig::new(8), scale.as_bytes(), vec![values.clone()]) }?;
+    let launch = unsafe { kernel.launch(&LaunchConfig::new(8), &scale, vec![values.clone()]) }?;
 
     let stream = device.create_stream(Priority::Bulk)?;
     let deadline = Deadline::after(Duration::from_secs(30));

@@ -34,10 +34,10 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 ///
 /// ```
 /// use std::sync::Arc;
-/// use aiv_launch::{Buffer, Call, Collectives};
-/// use shmem_heap::{DType, Heap, Op};
-/// use xlane_device::host::{Host, HostMemory};
-/// use xlane_device::{Device, Priority};
+/// use aiv_launch::shmem_heap::{Heap, Op};
+/// use aiv_launch::xlane_device::host::{Host, HostMemory};
+/// use aiv_launch::xlane_device::{Device, Priority};
+/// use aiv_launch::{Buffer, Call, Collectives, DType};
 ///
 /// let heap = Heap::builder().build()?;
 /// let stream = Host::new().create_stream(Priority::Bulk)?;
@@ -47,7 +47,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 /// let buffer = Buffer::whole(ones.clone());
 /// collectives.run(Call::all_reduce(DType::U8, &buffer, &buffer, Op::Sum))?;
 /// assert_eq!(ones.view().to_vec(), [heap.ranks() as u8; 4]);
-/// # Ok::<(), shmem_heap::Error>(())
+/// # Ok::<(), aiv_launch::Error>(())
 /// ```
 #[derive(Debug)]
 pub struct Collectives<'heap> {

@@ -2,16 +2,15 @@
 //!
 //! ```
 //! use std::time::Duration;
-//! use xlane_core::Deadline;
-//! use xlane_net::Secret;
 //! use xlane_net::rendezvous::{Job, Rendezvous};
+//! use xlane_net::{Deadline, Secret};
 //!
 //! let deadline = Deadline::after(Duration::from_secs(60));
 //! let job = Job::from_env()?;
 //! let mut meeting = Rendezvous::join(&job, "pids", &Secret::new("ours")?, deadline)?;
 //! let pids = meeting.all_gather(&std::process::id(), deadline)?;
 //! assert_eq!(pids[job.rank().index()], std::process::id());
-//! # Ok::<(), xlane_core::Error>(())
+//! # Ok::<(), xlane_net::Error>(())
 //! ```
 
 mod hub;

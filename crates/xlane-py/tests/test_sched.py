@@ -134,13 +134,13 @@ def test_a_hint_turns_priorities_round(machine, rivals):
     low.holds_back(high)
     machine.says("hint low --priority -1 --deadline 5ms --laxity 1h --share 7")
     high.holds_back(low)
-    assert low.ask("tuple(queue.hints)") == (-1, 7, 0.005, 3600)
+    assert low.ask("tuple(vars(queue.hints).values())") == (-1, 7, 0.005, 3600)
 
     assert machine.says("hint --policy deadline") == "the policy is now deadline:1\n"
     low.holds_back(high)
     machine.says(f"hint {low.process.pid} --deadline none --policy priority")
     high.holds_back(low)
-    assert low.ask("tuple(queue.hints)") == (-1, 7, None, 3600)
+    assert low.ask("tuple(vars(queue.hints).values())") == (-1, 7, None, 3600)
 
     low.ask("queue.set_hints(priority=5)")
     low.holds_back(high)

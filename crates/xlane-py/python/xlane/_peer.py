@@ -46,8 +46,8 @@ class Peer(Closing):
         remote: RemoteRegion,
         pieces: Integers,
         timeout: float = DEFAULT_TIMEOUT,
-        notify: bytes | None = None,
         *,
+        notify: bytes | None = None,
         priority: Priority = "bulk",
     ) -> Receipt:
         """Copies `pieces` from `remote` to `local`. However it ends, nothing lands afterwards."""
@@ -59,8 +59,8 @@ class Peer(Closing):
         remote: RemoteRegion,
         pieces: Integers,
         timeout: float = DEFAULT_TIMEOUT,
-        notify: bytes | None = None,
         *,
+        notify: bytes | None = None,
         priority: Priority = "bulk",
     ) -> Receipt:
         """Copies `pieces` from `local` to `remote`. However it ends, `local` can then be reused.
@@ -75,8 +75,8 @@ class Peer(Closing):
         remote: RemoteRegion,
         pieces: Integers,
         timeout: float = DEFAULT_TIMEOUT,
-        notify: bytes | None = None,
         *,
+        notify: bytes | None = None,
         priority: Priority = "bulk",
     ) -> Pending[Receipt]:
         """Starts a `read`."""
@@ -90,8 +90,8 @@ class Peer(Closing):
         remote: RemoteRegion,
         pieces: Integers,
         timeout: float = DEFAULT_TIMEOUT,
-        notify: bytes | None = None,
         *,
+        notify: bytes | None = None,
         priority: Priority = "bulk",
     ) -> Pending[Receipt]:
         """Starts a `write`. Leave the source's bytes alone until it has ended."""

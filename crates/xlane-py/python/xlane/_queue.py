@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import numbers
 import os
-from typing import Any, Callable, Literal, NamedTuple
+from typing import Any, Callable, Literal
 
 from . import _logs, _native
 from ._arguments import DEFAULT_TIMEOUT, instance, natural
@@ -18,7 +19,8 @@ Status = Literal["pending", "in_flight", "completed", "failed", "dropped"]
 _unclosed: set[Queue] = set()
 
 
-class Hints(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Hints:
     """What a queue tells its scheduler. Each policy reads the hints that it needs."""
 
     priority: int
@@ -129,9 +131,10 @@ class Queue(Closing):
 
     def set_hints(self, **changes: Any) -> None:
         """Changes some of its `Hints` at once, as in `set_hints(priority=2, deadline=None)`."""
-        for name in changes.keys() - Hints._fields:
-            raise WrongTypeError(f"{name} is not one of the hints {', '.join(Hints._fields)}")
-        self._native.set_hints(_checked(self.hints._replace(**changes)))
+        hints = vars(self.hints)
+        for name in changes.keys() - hints:
+            raise WrongTypeError(f"{name} is not one of the hints {', '.join(hints)}")
+        self._native.set_hints(_checked(Hints(**hints | changes)))
 
     def copy(self, dst: Any, src: Any, *, timeout: float = DEFAULT_TIMEOUT) -> int:
         """Queues a copy between buffers, arrays or tensors of one dtype, with any strides.
@@ -219,9 +222,7 @@ def _fixed_window(threshold: int | None, batch: int | None) -> tuple[int, int] |
     return threshold, max(threshold // 2, 1) if batch is None else natural("batch", batch, 32)
 
 
-def _checked(hints: Hints) -> Hints:
+def _checked(hints: Hints) -> tuple[int, int, float | None, float | None]:
     natural("the size of a priority", abs(instance("priority", hints.priority, int)), 31)
     share = natural("share", hints.share, 32)
-    return Hints(
-        hints.priority, share, _time("deadline", hints.deadline), _time("laxity", hints.laxity)
-    )
+    return hints.priority, share, _time("deadline", hints.deadline), _time("laxity", hints.laxity)

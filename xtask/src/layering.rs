@@ -39,8 +39,18 @@ fn role(name: &str) -> Option<Role> {
     })
 }
 
+pub(crate) fn is_library(name: &str) -> bool {
+    matches!(role(name), Some(Role::Library { .. }))
+}
+
+/// Whether `library` may compile `other`, with some choice of features.
+pub(crate) fn may_use(library: &str, other: &str) -> bool {
+    let Some(Role::Library { may_use: always, by_feature }) = role(library) else { return true };
+    always.iter().chain(by_feature).any(|&used| used == other || may_use(used, other))
+}
+
 /// Choices that belong to an application, which no library may make for it.
-fn reserved_for_faces(name: &str) -> Option<&'static str> {
+pub(crate) fn reserved_for_faces(name: &str) -> Option<&'static str> {
     match name {
         "tokio" | "async-std" | "async-executor" | "smol" | "glommio" | "monoio" | "compio" => {
             Some("an async runtime")

@@ -1,5 +1,6 @@
 //! The project's automation, run as `cargo xtask <task>`.
 
+mod alone;
 mod backends;
 mod background;
 mod ci;
@@ -36,6 +37,12 @@ enum Task {
     },
     /// Run every benchmark once, measuring nothing
     Benches,
+    /// Build and run each library as the one dependency of a new project, from the last commit
+    Alone {
+        /// Only these libraries
+        #[arg(value_name = "CRATE")]
+        names: Vec<String>,
+    },
     /// Rewrite the generated code from its tables
     Codegen {
         /// Change nothing, and fail if a file is stale
@@ -74,6 +81,7 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Ci { transformers } => ci::run(&workspace, transformers),
         Task::Benches => suites::benches(&workspace),
+        Task::Alone { names } => alone::run(&workspace, &names),
         Task::Codegen { check: true } => codegen::check(&workspace),
         Task::Codegen { check: false } => codegen::rewrite(&workspace),
         Task::Kernels(options) => kernels::run(&workspace, options),

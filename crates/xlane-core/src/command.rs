@@ -1,12 +1,29 @@
 use std::any::Any;
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::{CopyRange, DeviceId, Event, Memory, Result, YieldPoint, limits, span};
 
 /// What a [`Command::HostFunction`] runs.
-pub type HostFunction = Box<dyn FnOnce(&dyn YieldPoint) -> Result<()> + Send>;
+// The mutex is never locked. It makes a command `Sync`, as an error that hands one back must be.
+pub struct HostFunction(Mutex<Boxed>);
+
+type Boxed = Box<dyn FnOnce(&dyn YieldPoint) -> Result<()> + Send>;
+
+impl HostFunction {
+    /// Runs it. This is for streams to call.
+    #[inline]
+    pub fn run(self, yield_point: &dyn YieldPoint) -> Result<()> {
+        self.0.into_inner().unwrap_or_else(PoisonError::into_inner)(yield_point)
+    }
+}
+
+impl fmt::Debug for HostFunction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("HostFunction")
+    }
+}
 
 /// Work for a [`Stream`](crate::Stream). It owns all that it uses, and lets go once it has ended.
 #[non_exhaustive]
@@ -58,7 +75,7 @@ pub enum Command {
 }
 
 /// A kernel with its arguments. A stream runs only those that its own back end made.
-pub trait Launch: Any + Send + fmt::Debug {
+pub trait Launch: Any + Send + Sync + fmt::Debug {
     /// The device on which the kernel is loaded.
     fn device(&self) -> DeviceId;
 }
@@ -96,7 +113,7 @@ impl Command {
     pub fn try_host_function(
         function: impl FnOnce(&dyn YieldPoint) -> Result<()> + Send + 'static,
     ) -> Self {
-        Self::HostFunction { function: Box::new(function) }
+        Self::HostFunction { function: HostFunction(Mutex::new(Box::new(function))) }
     }
 
     /// Completes `event` after all earlier commands. An event can be recorded once.
@@ -148,7 +165,7 @@ impl fmt::Debug for Command {
                 write!(f, "Copy({} ranges, {src:?} to {dst:?})", ranges.len())
             }
             Self::Fill { dst, range, byte } => write!(f, "Fill({range:?} of {dst:?} with {byte})"),
-            Self::HostFunction { .. } => f.write_str("HostFunction"),
+            Self::HostFunction { function } => function.fmt(f),
             Self::Record { event } => write!(f, "Record({event:?})"),
             Self::WaitFor { event } => write!(f, "WaitFor({event:?})"),
             Self::Launch { launch } => launch.fmt(f),

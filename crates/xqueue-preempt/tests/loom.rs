@@ -92,7 +92,7 @@ impl Stream for Device {
             let Some(Command::HostFunction { function, .. }) = state.waiting.pop_front() else {
                 return Err(Error::new(ErrorKind::InvalidArgument, "it was recalled"));
             };
-            function(self)?;
+            function.run(self)?;
             state.completed += 1;
         }
         Ok(())

@@ -168,7 +168,7 @@ impl Shared {
             (_, Err(error)) => Err(error),
             (Command::WaitFor { event, .. }, _) => brake.resting(|| self.wait_for(&*event)),
             (Command::HostFunction { function, .. }, _) => {
-                let outcome = run_foreign("a host function", || function(brake));
+                let outcome = run_foreign("a host function", || function.run(brake));
                 brake.rise();
                 outcome
             }

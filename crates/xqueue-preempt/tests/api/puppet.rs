@@ -61,7 +61,7 @@ impl Puppet {
             let Some(Command::HostFunction { function, .. }) = state.waiting.pop_front() else {
                 panic!()
             };
-            function(self).unwrap();
+            function.run(self).unwrap();
             (state.completed, state.has_begun) = (state.completed + 1, false);
             self.changed.notify_all();
         }

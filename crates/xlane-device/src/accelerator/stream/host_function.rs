@@ -111,7 +111,7 @@ impl Job {
 
         let (outcome, _kept) = match command {
             Command::HostFunction { function, .. } => {
-                (run_foreign("a host function", || function(self)), None)
+                (run_foreign("a host function", || function.run(self)), None)
             }
             other => (touch_memory(&other, || Ok(())), Some(other)),
         };

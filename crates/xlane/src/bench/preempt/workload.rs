@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use xlane_core::{Command, Deadline, Error, Sequence, Stream, YieldPoint};
+use xlane_core::{Command, Deadline, Sequence, Stream, YieldPoint};
 use xlane_device::accelerator::LaunchConfig;
 use xlane_device::host::Host;
 
@@ -53,7 +53,7 @@ impl Submitter {
                 );
                 Ok(())
             })?;
-            last = self.stream.submit(kernel, deadline).map_err(Error::from)?;
+            last = self.stream.submit(kernel, deadline)?;
             self.submitted += 1;
         }
         Ok(self.stream.wait(last, deadline)?)
@@ -134,7 +134,7 @@ pub(super) fn empty_commands(stream: &dyn Stream, count: u32) -> Result<(f64, bo
     let (last, time) = timed(|| {
         let mut last = Sequence(0);
         for _ in 0..count {
-            last = stream.submit(Command::host_function(|| ()), deadline).map_err(Error::from)?;
+            last = stream.submit(Command::host_function(|| ()), deadline)?;
         }
         Ok(stream.wait(last, deadline).map(|()| last)?)
     })?;

@@ -76,7 +76,24 @@ enum Task {
     LatencyChart,
 }
 
+/// The tests and the comparisons are of the defaults, which these would change behind their backs.
+fn refuse_tuning() -> Result<()> {
+    for name in
+        ["TRANSPORT", "THREADS", "TCP_STREAMS", "PEER_TIMEOUT", "HEAP_TIMEOUT", "HEAP_HOST_NAME"]
+    {
+        let value = std::env::var_os(format!("XLANE_{name}")).unwrap_or_default();
+        anyhow::ensure!(value.is_empty(), "XLANE_{name} would change what is tested; unset it");
+    }
+    Ok(())
+}
+
 fn run(task: Task) -> Result<()> {
+    if matches!(
+        task,
+        Task::Ci { .. } | Task::Integration { .. } | Task::Python { .. } | Task::Compare(_)
+    ) {
+        refuse_tuning()?;
+    }
     let workspace = Workspace::load()?;
     match task {
         Task::Ci { transformers } => ci::run(&workspace, transformers),

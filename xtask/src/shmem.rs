@@ -61,7 +61,7 @@ fn run_tests(Workspace { sh, .. }: &Workspace, built: &[Artifact], prefix: &Path
     let path =
         format!("{}:{}/bin", sh.var("PATH")?, venv::cache_dir(sh, "transformers")?.display());
     let mut tests = suites::program(built, TESTS)?;
-    suites::pass(tests.arg("--ignored").env("XLANE_SHMEM_PREFIX", prefix).env("PATH", path))
+    suites::pass(tests.arg("--ignored").env("XLANE_TEST_SHMEM_PREFIX", prefix).env("PATH", path))
 }
 
 fn assemble(workspace: &Workspace, built: &[Artifact], prefix: &Path) -> Result<()> {

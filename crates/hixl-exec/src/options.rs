@@ -120,6 +120,8 @@ pub enum Transport {
 }
 
 impl Transport {
+    pub(crate) const ALL: [Self; 5] = [Self::Auto, Self::Shm, Self::Tcp, Self::Hixl, Self::Ucx];
+
     /// Whether it is a [fabric](crate::fabric), which both ends have to ask for.
     pub(crate) fn is_fabric(self) -> bool {
         !matches!(self, Self::Auto | Self::Shm | Self::Tcp)

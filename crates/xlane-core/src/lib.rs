@@ -1,5 +1,5 @@
 //! The vocabulary that every xlane crate shares: errors, deadlines, checked ranges, limits, and
-//! the [`Device`] and [`Stream`] traits. Nothing here performs I/O.
+//! the [`Device`] and [`Stream`] traits. It also reads and checks the `XLANE_*` variables for them.
 //!
 //! The other crates re-export what their users need, so depend on this one only to implement a
 //! [`Stream`] of your own, or to accept any. `xlane-device` has the devices.
@@ -14,6 +14,8 @@ mod error;
 pub mod limits;
 mod range;
 mod rank;
+#[doc(hidden)]
+pub mod settings;
 mod stream;
 
 pub use command::{Command, HostFunction, Launch};

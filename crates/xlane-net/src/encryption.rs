@@ -1,30 +1,10 @@
 //! Whether a connection is encrypted. Each end decides for itself and never gives way, so nothing
 //! on the network can talk one out of it.
 
-use std::env;
-use std::ffi::OsStr;
+use xlane_core::{Error, ErrorKind, Result, settings};
 
-use xlane_core::{Error, ErrorKind, Result};
-
-const VARIABLE: &str = "XLANE_TLS";
+const VARIABLE: &str = settings::TLS.name;
 const IS_BUILT: bool = cfg!(feature = "tls");
-
-/// What `XLANE_TLS` asks for.
-pub(crate) fn is_configured() -> Result<bool> {
-    env::var_os(VARIABLE).map_or(Ok(false), |value| parse(&value))
-}
-
-/// An empty value is an error too: it is what a template leaves when its own variable is missing.
-fn parse(value: &OsStr) -> Result<bool> {
-    match value.to_ascii_lowercase().to_str() {
-        Some("1" | "true" | "on") => Ok(true),
-        Some("0" | "false" | "off") => Ok(false),
-        _ => {
-            let message = format_args!("{VARIABLE} is {value:?}; set it to 1 or 0, or unset it");
-            Err(Error::new(ErrorKind::InvalidArgument, message))
-        }
-    }
-}
 
 /// What one end says of TLS in its hello.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,17 +49,4 @@ impl Stance {
 pub(crate) fn not_built() -> Error {
     let message = "TLS was asked for, and this build lacks it; rebuild with the `tls` feature";
     Error::new(ErrorKind::Unsupported, message)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_value_that_is_not_understood_is_never_taken_for_off() {
-        let parse = |value: &str| parse(value.as_ref()).map_err(|error| error.kind());
-        assert_eq!(["1", "True", "ON"].map(parse), [Ok(true); 3]);
-        assert_eq!(["0", "false", "Off"].map(parse), [Ok(false); 3]);
-        assert_eq!(["", "2", "ture", "1 "].map(parse), [Err(ErrorKind::InvalidArgument); 4]);
-    }
 }

@@ -6,11 +6,9 @@ use std::path::{Path, PathBuf};
 use std::{env, fmt};
 
 use rustix::rand::{GetRandomFlags, getrandom};
-use xlane_core::{Error, ErrorKind, Result};
+use xlane_core::{Error, ErrorKind, Result, settings};
 
-use crate::encryption;
-
-const VARIABLE: &str = "XLANE_SECRET";
+const VARIABLE: &str = settings::SECRET.name;
 /// A generated secret reads `xlane-secret-v1:` and 64 hexadecimal digits.
 const PREFIX: &str = "xlane-secret-v";
 const FILE_VERSION: u64 = 1;
@@ -32,15 +30,13 @@ impl Secret {
     }
 
     fn with_key(key: [u8; 32]) -> Result<Self> {
-        Ok(Self { key, tls: encryption::is_configured()? })
+        Ok(Self { key, tls: settings::TLS.get()?.unwrap_or(false) })
     }
 
     /// The secret in `XLANE_SECRET`, or else the one in the user's [file](Self::default_file).
     pub fn load() -> Result<Self> {
-        match env::var_os(VARIABLE) {
-            Some(text) => Self::with_key(key_of(text.as_bytes()).map_err(|error| {
-                error.context(format_args!("give {VARIABLE} a value, or unset it"))
-            })?),
+        match settings::SECRET.get()? {
+            Some(text) => Self::new(text.as_bytes()),
             None => Self::from_file(&Self::default_file()?),
         }
     }

@@ -51,13 +51,15 @@ impl Engine {
         credentials: Credentials<'_>,
         threads: Option<usize>,
         peer_timeout: Option<f64>,
-        paths: (String, String, String),
+        paths: (Option<String>, String, String),
     ) -> Result<Self> {
         let mut builder = hixl_exec::Engine::builder()
             .listen(listen)
-            .transport(Transport::parse(&paths.0)?)
             .caller_path(CallerPath::parse(&paths.1)?)
             .device_path(DevicePath::parse(&paths.2)?);
+        if let Some(transport) = &paths.0 {
+            builder = builder.transport(Transport::parse(transport)?);
+        }
         if let Some(address) = advertise {
             builder = builder.advertise(address);
         }

@@ -40,7 +40,7 @@ mod _native {
         engine::Engine,
         handle::Handle,
         heap::{Element, Heap, Team, unique_id},
-        logs::Logs,
+        logs::{Logs, unknown_variables},
         memory::{Array, borrow, pooled},
         peer::{Peer, Receipt, RemoteRegion},
         queue::{Queue, Scheduler},

@@ -50,6 +50,12 @@ impl Logs {
     }
 }
 
+/// A warning for each unknown `XLANE_*` variable, which the crates then leave to the caller.
+#[pyfunction]
+pub(crate) fn unknown_variables() -> Vec<String> {
+    xlane_core::settings::claim_strays().iter().map(ToString::to_string).collect()
+}
+
 struct Forward;
 
 impl<S: Subscriber> Layer<S> for Forward {

@@ -203,7 +203,7 @@ def across_hosts(heap):
 def test_ranks_on_two_hosts():
     processes = start_processes()
     for rank, process in enumerate(processes):
-        process.submit(os.putenv, "XLANE_HOST", str(rank % 2))
+        process.submit(os.putenv, "XLANE_HEAP_HOST_NAME", str(rank % 2))
     assert run(across_hosts, processes) == [None] * 3
     for process in processes:
         process.shutdown()

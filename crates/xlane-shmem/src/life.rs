@@ -117,9 +117,6 @@ pub(crate) fn init() -> Result<()> {
 
 fn start(job: &Job, settings: &Settings) -> Result<Pe> {
     let mut builder = Heap::builder().job(job.clone()).host_bytes(settings.symmetric_size);
-    if let Some(timeout) = settings.timeout {
-        builder = builder.timeout(timeout);
-    }
     let own = |file: BorrowedFd<'_>| {
         file.try_clone_to_owned().map_err(|cause| Error::io("cannot share memory", cause))
     };

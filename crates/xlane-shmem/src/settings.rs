@@ -4,6 +4,7 @@ use std::env;
 use std::time::Duration;
 
 use shmem_heap::Result;
+use xlane_core::settings;
 
 use crate::invalid;
 
@@ -22,11 +23,9 @@ impl Settings {
     pub(crate) fn from_env() -> Result<Self> {
         let size = standard("SYMMETRIC_SIZE");
         let size = size.map(|found| found.parse(bytes, "a size such as 512M or 1.5G"));
-        let timeout = Variable::named("XLANE_SHMEM_TIMEOUT".into());
-        let timeout = timeout.map(|found| found.parse(duration, "a time such as 30s or 10min"));
         Ok(Self {
             symmetric_size: size.transpose()?.unwrap_or(DEFAULT_SIZE),
-            timeout: timeout.transpose()?,
+            timeout: settings::HEAP_TIMEOUT.get()?,
             debug: standard("DEBUG").is_some(),
             version: standard("VERSION").is_some(),
             info: standard("INFO").is_some(),
@@ -48,7 +47,7 @@ impl Settings {
                  SHMEM_VERSION         if set, print the version at start-up\n\
                  SHMEM_INFO            if set, print this text at start-up\n\
                  SHMEM_DEBUG           if set, say why a call returned NULL or failure\n\
-                 XLANE_SHMEM_TIMEOUT   the longest wait before the job is ended (now {timeout})\n"
+                 XLANE_HEAP_TIMEOUT    the longest wait before the job is ended (now {timeout})\n"
             );
         }
         text
@@ -86,10 +85,6 @@ fn bytes(text: &str) -> Option<u64> {
     };
     let bytes = number.trim_end().parse::<f64>().ok()? * scale;
     (0.0..u64::MAX as f64).contains(&bytes).then(|| bytes.ceil() as u64)
-}
-
-fn duration(text: &str) -> Option<Duration> {
-    humantime::parse_duration(text).ok().filter(|time| !time.is_zero())
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ use serde_json::Value;
 use xlane_core::Deadline;
 
 pub(crate) const SUBCOMMAND: &str = "child";
-pub(crate) const SECRET_VARIABLE: &str = "XLANE_SECRET";
+pub(crate) const SECRET_VARIABLE: &str = xlane_core::settings::SECRET.name;
 
 /// How long a child has to close its engine and its device in order, before it is killed.
 const GRACE: Duration = Duration::from_secs(5);
@@ -75,7 +75,9 @@ impl Family {
 
     /// Starts a child, which sets itself up while the caller goes on. It dies with this thread.
     pub(crate) fn spawn<R: Role>(&self, label: &str, setup: &R::Setup) -> Result<Child<R>> {
-        let mut process = this_command()?
+        let mut command = this_command()?;
+        crate::settings::hush(&mut command);
+        let mut process = command
             .args([SUBCOMMAND, R::NAME])
             .env(SECRET_VARIABLE, &self.secret)
             .stdin(Stdio::piped())

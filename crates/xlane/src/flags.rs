@@ -7,12 +7,13 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use hixl_exec::{Engine, EngineBuilder};
 use serde::{Deserialize, Serialize};
+use xlane_core::settings;
 
 /// How two engines may reach each other.
 #[derive(Args, Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Link {
-    /// How the bytes travel
-    #[arg(long, value_enum, default_value_t)]
+    /// How the bytes travel; XLANE_TRANSPORT sets the default
+    #[arg(long, value_enum, default_value_t = Transport::of_variable())]
     pub(crate) transport: Transport,
     /// How a caller's own memory is read on one host
     #[arg(long, value_enum, default_value_t)]
@@ -77,6 +78,14 @@ pub(crate) enum Transport {
     Hixl,
 }
 
+impl Transport {
+    /// A bad value is refused once the flags have been read.
+    pub(crate) fn of_variable() -> Self {
+        let named = |word: String| Self::from_str(word.trim(), true).ok();
+        settings::TRANSPORT.shown().and_then(named).unwrap_or_default()
+    }
+}
+
 #[derive(ValueEnum, Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) enum CallerPath {
     /// By the size of the pieces and what the kernel allows
@@ -116,4 +125,9 @@ pub(crate) fn timeout(text: &str) -> Result<Duration> {
     let timeout = humantime::parse_duration(text)?;
     ensure!(!timeout.is_zero(), "a timeout must be longer than zero");
     Ok(timeout)
+}
+
+/// A peer may be silent for as long as `--timeout` allows, and always for as long as is usual.
+pub(crate) fn peer_timeout(timeout: Duration) -> Result<Duration> {
+    Ok(timeout.max(settings::PEER_TIMEOUT.get()?.unwrap_or(settings::USUAL_PEER_TIMEOUT)))
 }

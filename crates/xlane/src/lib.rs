@@ -20,17 +20,17 @@ mod pull;
 mod run;
 mod sched;
 mod serve;
+mod settings;
 mod stats;
 mod storage;
 mod system;
 
 use std::ffi::OsString;
-use std::{env, io, iter};
+use std::{io, iter};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
-use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::child::Role;
@@ -69,6 +69,7 @@ enum ChildRole {
 
 impl Command {
     fn run(self) -> Result<()> {
+        settings::check()?;
         start_tracing()?;
         system::raise_descriptor_limit();
         match self {
@@ -126,11 +127,7 @@ fn explain(usage: &clap::Error) -> u8 {
 }
 
 fn start_tracing() -> Result<()> {
-    let Some(filter) = env::var_os("XLANE_LOG").filter(|filter| !filter.is_empty()) else {
-        return Ok(());
-    };
-    let targets: Targets = (filter.to_string_lossy().parse())
-        .context("XLANE_LOG must be a level, such as debug, or a list of target=level")?;
+    let Some(targets) = settings::log_filter()? else { return Ok(()) };
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
     Ok(tracing_subscriber::registry().with(lines).with(targets).try_init()?)
 }

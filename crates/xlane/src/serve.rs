@@ -24,8 +24,8 @@ pub(crate) struct Serve {
     /// The host, or host:port, by which others reach a wildcard listener
     #[arg(long, value_name = "ADDR")]
     advertise: Option<String>,
-    /// How the bytes travel
-    #[arg(long, value_enum, default_value_t)]
+    /// How the bytes travel; XLANE_TRANSPORT sets the default
+    #[arg(long, value_enum, default_value_t = Transport::of_variable())]
     transport: Transport,
     #[command(flatten)]
     storage: Storage,

@@ -3,7 +3,7 @@
 #
 #     run [DEVICE]    cuda:N or ascend:N; the default is cuda:0
 #
-# XLANE_STEP_SECONDS limits each step, to 600 seconds by default.
+# XLANE_TEST_STEP_SECONDS limits each step, to 600 seconds by default.
 
 set -u
 case $#:${1-} in
@@ -12,7 +12,7 @@ case $#:${1-} in
 esac
 
 device=${1:-cuda:0}
-limit=${XLANE_STEP_SECONDS:-600}
+limit=${XLANE_TEST_STEP_SECONDS:-600}
 bin=$(CDPATH='' cd -- "$(dirname -- "$0")/bin" && pwd) || exit 1
 scratch=$(mktemp -d) || exit 1
 trap 'rm -rf "$scratch"' EXIT

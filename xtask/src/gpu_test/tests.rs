@@ -62,7 +62,7 @@ fn an_absent_device_fails_at_once() {
 
 #[test]
 fn a_step_that_hangs_is_stopped() {
-    let (code, output) = run_packed("exec sleep 600", &[], &[("XLANE_STEP_SECONDS", "1")]);
+    let (code, output) = run_packed("exec sleep 600", &[], &[("XLANE_TEST_STEP_SECONDS", "1")]);
     assert_eq!((code, verdict(&output, "find the device")), (1, "FAILED: timed out"));
 }
 

@@ -4,7 +4,7 @@
 //! blocks and reuse them the moment that an event allows it, while [`faults`] strike. The
 //! [`audit`] holds every run to the four [`Invariant`]s, and [`bugs`] shows that it would notice.
 //!
-//! `XLANE_SEEDS=n` runs more seeds. `XLANE_SEED=n` replays one, with a trace.
+//! `XLANE_TEST_SEEDS=n` runs more seeds. `XLANE_TEST_SEED=n` replays one, with a trace.
 
 /// Prints one line of a replay.
 macro_rules! trace {
@@ -57,7 +57,7 @@ fn check(seed: u64, tracing: bool) -> Tally {
         let cause = violation.map_or("it panicked".into(), |violation| violation.to_string());
         panic!(
             "seed {seed}: {cause}\nreplay it with: \
-             XLANE_SEED={seed} cargo test -p fsm-comm --lib simulation::seeds -- --nocapture"
+             XLANE_TEST_SEED={seed} cargo test -p fsm-comm --lib simulation::seeds -- --nocapture"
         )
     })
 }
@@ -69,10 +69,10 @@ pub(crate) fn setting(name: &str) -> Option<u64> {
 
 #[test]
 fn seeds_keep_every_invariant() {
-    if let Some(seed) = setting("XLANE_SEED") {
+    if let Some(seed) = setting("XLANE_TEST_SEED") {
         return println!("{}", check(seed, true));
     }
-    let seeds = setting("XLANE_SEEDS").unwrap_or(SEEDS);
+    let seeds = setting("XLANE_TEST_SEEDS").unwrap_or(SEEDS);
     let mut tally = Tally::default();
     (0..seeds).for_each(|seed| tally.add(&check(seed, false)));
     println!("{seeds} seeds\n{tally}");

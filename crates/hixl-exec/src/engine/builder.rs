@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use xlane_core::limits::{self, Limit};
+use xlane_core::settings::{self, SHORTEST_PEER_TIMEOUT, USUAL_PEER_TIMEOUT};
 use xlane_core::{Error, ErrorKind, Result};
 use xlane_net::{Address, Listener, Secret, Server};
 
@@ -17,9 +18,7 @@ use crate::runtime::Runtime;
 use crate::wire::Card;
 use crate::{CallerPath, DevicePath, HixlEndpoint, Transport};
 
-pub(crate) const SHORTEST_PEER_TIMEOUT: Duration = Duration::from_millis(100);
-
-/// The settings of an [`Engine`].
+/// The settings of an [`Engine`]. One that is given here wins over its `XLANE_*` variable.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct EngineBuilder {
@@ -27,13 +26,21 @@ pub struct EngineBuilder {
     advertise: Option<String>,
     secret: Option<Secret>,
     tls: Option<bool>,
-    transport: Transport,
+    transport: Option<Transport>,
     caller_path: CallerPath,
     device_path: DevicePath,
     hixl_endpoints: Vec<HixlEndpoint>,
-    threads: usize,
+    threads: Option<usize>,
     tcp_streams: Option<usize>,
-    peer_timeout: Duration,
+    peer_timeout: Option<Duration>,
+}
+
+/// The settings that have variables, as they come out.
+pub(crate) struct Tuning {
+    pub(crate) transport: Transport,
+    pub(crate) threads: usize,
+    pub(crate) tcp_streams: usize,
+    pub(crate) peer_timeout: Duration,
 }
 
 impl EngineBuilder {
@@ -43,13 +50,13 @@ impl EngineBuilder {
             advertise: None,
             secret: None,
             tls: None,
-            transport: Transport::Auto,
+            transport: None,
             caller_path: CallerPath::Auto,
             device_path: DevicePath::Auto,
             hixl_endpoints: Vec::new(),
-            threads: default_threads(),
+            threads: None,
             tcp_streams: None,
-            peer_timeout: Duration::from_secs(10),
+            peer_timeout: None,
         }
     }
 
@@ -76,9 +83,10 @@ impl EngineBuilder {
         Self { tls: Some(tls), ..self }
     }
 
-    /// Which links to make and accept. The default takes the fastest that works.
+    /// Which links to make and accept. The default is `XLANE_TRANSPORT`, or else the fastest that
+    /// works.
     pub fn transport(self, transport: Transport) -> Self {
-        Self { transport, ..self }
+        Self { transport: Some(transport), ..self }
     }
 
     /// How to fetch a neighbour's unpooled memory. The default chooses for each transfer.
@@ -98,30 +106,37 @@ impl EngineBuilder {
         self
     }
 
-    /// The threads that move bytes; the default is one for each core, up to 8. More of them make
-    /// large transfers faster until memory is saturated, and take cores from other work meanwhile.
+    /// The threads that move bytes; the default is `XLANE_THREADS`, or else one for each core, up
+    /// to 8. More of them make large transfers faster until memory is saturated, and take cores
+    /// from other work meanwhile.
     /// Each accelerator in use gets as many again, and at least 2, which wait on its streams.
     pub fn threads(self, threads: usize) -> Self {
-        Self { threads, ..self }
+        Self { threads: Some(threads), ..self }
     }
 
-    /// The bulk TCP streams of a link that this engine dials; the default is one for each thread,
-    /// up to 4. Each lets one more core work on the link, and costs two connections. On UCX,
-    /// it is the most workers that get for each link.
+    /// The bulk TCP streams of a link that this engine dials; the default is `XLANE_TCP_STREAMS`,
+    /// or else one for each thread, up to 4. Each lets one more core work on the link, and costs
+    /// two connections. On UCX, it is the most workers that get for each link.
     pub fn tcp_streams(self, streams: usize) -> Self {
         Self { tcp_streams: Some(streams), ..self }
     }
 
-    /// How long a peer may be silent before its link is closed; the default is 10 seconds, and
-    /// the least 100 ms. A shorter time notices a frozen peer sooner, and sends more heartbeats.
+    /// How long a peer may be silent before its link is closed; the default is
+    /// `XLANE_PEER_TIMEOUT`, or else 10 seconds, and the least is 100 ms. A shorter time notices a
+    /// frozen peer sooner, and sends more heartbeats.
     pub fn peer_timeout(self, timeout: Duration) -> Self {
-        Self { peer_timeout: timeout, ..self }
+        Self { peer_timeout: Some(timeout), ..self }
     }
 
-    /// Starts the engine. It is listening when this returns.
-    pub fn build(self) -> Result<Engine> {
-        let Self { transport, caller_path, device_path, threads, peer_timeout, .. } = self;
-        let tcp_streams = self.tcp_streams.unwrap_or(threads.min(4));
+    pub(crate) fn tuning(&self) -> Result<Tuning> {
+        settings::check()?;
+        let named = |word| Transport::ALL.into_iter().find(|it| it.to_string() == word);
+        let transport = self.transport.or(settings::TRANSPORT.get()?.and_then(named));
+        let threads = self.threads.or(settings::THREADS.get()?).unwrap_or_else(default_threads);
+        let tcp_streams = self.tcp_streams.or(settings::TCP_STREAMS.get()?);
+        let tcp_streams = tcp_streams.unwrap_or(threads.min(4));
+        let peer_timeout = self.peer_timeout.or(settings::PEER_TIMEOUT.get()?);
+        let peer_timeout = peer_timeout.unwrap_or(USUAL_PEER_TIMEOUT);
         check_count("threads", threads, limits::THREADS)?;
         check_count("tcp_streams", tcp_streams, limits::TCP_STREAMS)?;
         if peer_timeout < SHORTEST_PEER_TIMEOUT {
@@ -129,6 +144,13 @@ impl EngineBuilder {
                 format!("peer_timeout is {peer_timeout:?}; the least is {SHORTEST_PEER_TIMEOUT:?}");
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
+        Ok(Tuning { transport: transport.unwrap_or_default(), threads, tcp_streams, peer_timeout })
+    }
+
+    /// Starts the engine. It is listening when this returns.
+    pub fn build(self) -> Result<Engine> {
+        let Tuning { transport, threads, tcp_streams, peer_timeout } = self.tuning()?;
+        let Self { caller_path, device_path, .. } = self;
         let secret = self.secret.map_or_else(Secret::load, Ok)?;
         let secret = self.tls.into_iter().fold(secret, Secret::with_tls);
 

@@ -10,13 +10,14 @@ use std::time::Duration;
 
 use mio::Interest;
 use parking_lot::Mutex;
+use xlane_core::settings::SHORTEST_PEER_TIMEOUT;
 use xlane_core::{Deadline, Error, ErrorKind, Result};
 
 use super::lane::Lane;
 use super::pipe::{Pipe, peer_gone};
 use super::{Link, Neighbour};
 use crate::Transport;
-use crate::engine::{Core, SHORTEST_PEER_TIMEOUT, engine_closed};
+use crate::engine::{Core, engine_closed};
 use crate::memory::{Key, Word};
 use crate::outcome::Outcome;
 use crate::pending::{Pending, TimeLimit};

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
 use hixl_exec::{Address, Engine, EngineBuilder, Peer, Secret, Transport};
 use nix::sys::signal::{SigSet, SigmaskHow};
-use xlane_core::{Deadline, Error, ErrorKind, Rank, Result};
+use xlane_core::{Deadline, Error, ErrorKind, Rank, Result, settings};
 use xlane_net::rendezvous::Rendezvous;
 
 use super::news::Newsroom;
@@ -17,8 +17,6 @@ use crate::control::Control;
 use crate::hosts::Hosts;
 use crate::{HeapBuilder, invalid};
 
-/// The port of a host's first rank. The others take those after it.
-const FIRST_PORT: &str = "XLANE_HEAP_PORT";
 /// In a larger job, a link has one stream: there are enough links to keep the cores busy.
 const FEW_RANKS: u32 = 16;
 
@@ -29,6 +27,7 @@ pub(crate) struct Settings(Option<Box<dyn Fn(EngineBuilder) -> EngineBuilder + S
 impl HeapBuilder {
     /// Lets `adjust` change the settings of the engine through which this rank reaches those on
     /// other hosts: where it listens, its threads, its transport, how long a rank may be silent.
+    /// What it sets wins over the engine's variables.
     pub fn network(
         mut self,
         adjust: impl Fn(EngineBuilder) -> EngineBuilder + Send + Sync + 'static,
@@ -79,22 +78,31 @@ impl Network {
     }
 }
 
+/// The engine's variables win over what suits a heap.
 fn default_settings(ip: IpAddr, hosts: &Hosts, me: Rank, ranks: u32) -> Result<EngineBuilder> {
     let neighbours = hosts.near.len();
     let cores = thread::available_parallelism().map_or(1, usize::from);
-    let threads = (cores / neighbours).clamp(1, 4);
+    let threads = settings::THREADS.get()?.unwrap_or((cores / neighbours).clamp(1, 4));
+    let streams = if ranks <= FEW_RANKS { threads.min(4) } else { 1 };
+    // `shm` and `hixl` must be meant for other engines: neither takes host memory to other hosts.
+    let transport = match settings::TRANSPORT.get()? {
+        Some("ucx") => Transport::Ucx,
+        word if word == Some("tcp") || neighbours == 1 => Transport::Tcp,
+        _ => Transport::Auto,
+    };
     Ok(Engine::builder()
         .listen(SocketAddr::new(ip, port(hosts.place(me).unwrap_or(0))?))
-        .transport(if neighbours == 1 { Transport::Tcp } else { Transport::Auto })
+        .transport(transport)
         .threads(threads)
-        .tcp_streams(if ranks <= FEW_RANKS { threads } else { 1 }))
+        .tcp_streams(settings::TCP_STREAMS.get()?.unwrap_or(streams)))
 }
 
+/// A host's ranks take consecutive ports, or any that are free.
 fn port(place: usize) -> Result<u16> {
-    let Some(text) = env::var(FIRST_PORT).ok().filter(|it| !it.is_empty()) else { return Ok(0) };
-    let first = text.trim().parse::<u16>().ok().filter(|&first| first > 0);
-    first.and_then(|first| first.checked_add(place as u16)).ok_or_else(|| {
-        invalid(format_args!("{FIRST_PORT} is {text:?}; each rank needs a port from 1 to 65535"))
+    let Some(first) = settings::HEAP_FIRST_PORT.get()? else { return Ok(0) };
+    first.checked_add(place as u16).ok_or_else(|| {
+        let name = settings::HEAP_FIRST_PORT.name;
+        invalid(format_args!("{name} is {first}; lower it, so that each rank has a port to 65535"))
     })
 }
 

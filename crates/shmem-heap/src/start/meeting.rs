@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use xlane_core::{Deadline, Device, Error, Memory, Rank, Result};
+use xlane_core::{Deadline, Device, Error, Memory, Rank, Result, settings};
 use xlane_device::host::HostMemory;
 use xlane_net::Secret;
 use xlane_net::rendezvous::{Job, Rendezvous, UniqueId};
@@ -22,6 +22,8 @@ use crate::windows::Share;
 
 /// The most that a host slice is aligned to, and so the most that an array can ask for.
 pub(super) const MOST_ALIGNMENT: u64 = 1 << 30;
+
+const USUAL_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// What lasts through every step. It is each step's last field, so that a rank lets go of the
 /// others' memory before it is seen to have left.
@@ -51,7 +53,8 @@ pub(super) struct DeviceSlices {
 impl Meeting {
     /// Meets the other ranks, checks that all ask for the same, and maps the control memory.
     pub(super) fn open(builder: &HeapBuilder) -> Result<Self> {
-        let deadline = || Deadline::after(builder.timeout);
+        let timeout = builder.timeout.or(settings::HEAP_TIMEOUT.get()?).unwrap_or(USUAL_TIMEOUT);
+        let deadline = || Deadline::after(timeout);
         let job = builder.job.clone().map_or_else(Job::from_env, Ok)?;
         let secret = builder.secret.clone().map_or_else(Secret::load, Ok)?;
         let (rank, ranks, name) = (job.rank(), job.ranks(), format!("heap {}", builder.name));
@@ -74,8 +77,7 @@ impl Meeting {
         });
         let (control, _keeper) = rooms.settle(deadline(), "bind", alive)?;
 
-        let (hosts, settings, timeout) =
-            (plan.hosts.clone(), (&builder.network, secret), builder.timeout);
+        let (hosts, settings) = (plan.hosts.clone(), (&builder.network, secret));
         let connect =
             || Network::connect(&mut rooms.everyone, (&hosts, &control), settings, timeout);
         let network = hosts.are_several().then(connect).transpose();

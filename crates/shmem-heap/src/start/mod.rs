@@ -42,7 +42,7 @@ pub struct HeapBuilder {
     device: Option<(Arc<dyn Device>, u64)>,
     sharing: Sharing,
     adopted: Vec<OwnedFd>,
-    timeout: Duration,
+    timeout: Option<Duration>,
     interrupt: Option<Interrupt>,
 }
 
@@ -58,7 +58,7 @@ impl Default for HeapBuilder {
             device: None,
             sharing: Sharing::Auto,
             adopted: Vec::new(),
-            timeout: Duration::from_secs(300),
+            timeout: None,
             interrupt: None,
         }
     }
@@ -76,8 +76,8 @@ impl HeapBuilder {
     }
 
     /// Has this rank share memory only with those that give the same `name`, and reach the rest
-    /// through the network. The default is `XLANE_HOST`, which is seldom set: ranks in different
-    /// kernels or network namespaces are apart anyway.
+    /// through the network. The default is `XLANE_HEAP_HOST_NAME`, which is seldom set: ranks in
+    /// different kernels or network namespaces are apart anyway.
     pub fn host_name(self, name: impl Into<String>) -> Self {
         Self { host: Some(name.into()), ..self }
     }
@@ -113,11 +113,13 @@ impl HeapBuilder {
         self
     }
 
-    /// How long any one wait for another rank may last, from start-up on. The default is 5 minutes.
+    /// How long any one wait for another rank may last, from start-up on. The default is
+    /// `XLANE_HEAP_TIMEOUT`, or else 5 minutes.
+    ///
     /// A death is noticed at once, so this only bounds a rank that is slow, frozen or absent. One on
     /// another host counts as dead once it has been silent for its engine's `peer_timeout`.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
+        Self { timeout: Some(timeout), ..self }
     }
 
     /// Has long waits on the running heap ask `interrupt`, about every 16 ms and on their own

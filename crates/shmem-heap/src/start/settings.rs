@@ -1,12 +1,11 @@
 //! What each rank asks for, and what the job gets.
 
 use std::collections::BTreeSet;
-use std::env;
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::{Deserialize, Serialize};
 use xlane_core::limits::{self, Limit};
-use xlane_core::{Capabilities, Error, Importer, Rank, Result};
+use xlane_core::{Capabilities, Error, Importer, Rank, Result, settings};
 
 use super::{HeapBuilder, Sharing};
 use crate::allocation::HUGE_PAGE;
@@ -51,7 +50,8 @@ pub(super) struct Plan {
 
 impl Wish {
     pub(super) fn of(builder: &HeapBuilder, met_locally: bool) -> Result<Self> {
-        let host = builder.host.clone().or_else(|| env::var("XLANE_HOST").ok());
+        settings::check()?;
+        let host = builder.host.clone().or(settings::HEAP_HOST_NAME.get()?);
         let in_pages =
             |bytes| limits::REGION_BYTES.check(bytes).map(|()| bytes.next_multiple_of(HUGE_PAGE));
         let device = builder.device.as_ref().map(|(device, bytes)| {

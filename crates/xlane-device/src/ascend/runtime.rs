@@ -87,6 +87,8 @@ fn library() -> Result<&'static Acl> {
     if let Some(acl) = LOADED.get() {
         return Ok(acl);
     }
+    // `acl-sys` reads its variable by itself, and would miss one that is mistyped.
+    xlane_core::settings::report_strays();
     let acl = Acl::load().map_err(load_failure)?;
     Ok(LOADED.get_or_init(|| acl))
 }

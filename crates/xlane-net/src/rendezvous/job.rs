@@ -1,6 +1,6 @@
 use std::env;
 
-use xlane_core::{Error, ErrorKind, Rank, Result, limits};
+use xlane_core::{Error, ErrorKind, Rank, Result, limits, settings};
 
 use super::{UniqueId, launchers};
 
@@ -26,6 +26,7 @@ impl Job {
     /// The job that `xlane run`, torchrun, Open MPI's `mpirun` or Slurm's `srun` started this
     /// process in, looked for in that order. With no launcher, the process is a job of one.
     pub fn from_env() -> Result<Self> {
+        settings::check()?;
         let launched = launchers::detect(&|name| env::var(name).ok())?;
         launched.map_or_else(|| Self::new(UniqueId::generate()?, Rank(0), 1), Ok)
     }

@@ -2,16 +2,16 @@
 
 use std::str::FromStr;
 
-use xlane_core::{Error, ErrorKind, Rank, Result};
+use xlane_core::{Error, ErrorKind, Rank, Result, settings};
 
 use super::{Job, UniqueId};
 use crate::Address;
 
-pub(super) const RANK: &str = "XLANE_RANK";
-pub(super) const RANKS: &str = "XLANE_RANKS";
-pub(super) const JOB: &str = "XLANE_JOB";
+pub(super) const RANK: &str = settings::RANK.name;
+pub(super) const RANKS: &str = settings::RANKS.name;
+pub(super) const JOB: &str = settings::JOB.name;
 /// Where rank 0 listens, in place of what the launcher's variables suggest.
-const ADDRESS: &str = "XLANE_RENDEZVOUS";
+const ADDRESS: &str = settings::RENDEZVOUS.name;
 
 /// Derived ports lie below those that Linux gives to outgoing connections, and clear of torch's
 /// defaults, 29400 and 29500.

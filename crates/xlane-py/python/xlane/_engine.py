@@ -21,13 +21,14 @@ class Engine(Closing):
     host memory) or "hixl" (for that of Ascend NPUs) has to be asked for at both ends.
 
     `tls` encrypts TCP links, and peers must choose alike. By default it is off, unless `XLANE_TLS`
-    is 1.
+    is 1. `transport`, `threads` and `peer_timeout` too come from variables when they are left out:
+    `XLANE_TRANSPORT`, `XLANE_THREADS` and `XLANE_PEER_TIMEOUT`. The transport is otherwise "auto".
     """
 
     def __init__(
         self,
         listen: str = "127.0.0.1:0",
-        transport: Literal["auto", "shm", "tcp", "ucx", "hixl"] = "auto",
+        transport: Literal["auto", "shm", "tcp", "ucx", "hixl"] | None = None,
         *,
         advertise: str | None = None,
         secret: str | bytes | None = None,

@@ -35,8 +35,9 @@ class Heap(Closing):
     The job is the one that `xlane run`, torchrun, mpirun or srun started, unless `unique_id`,
     `rank` and `ranks` are given. `nbytes` bounds each rank's arrays, and takes no memory until they
     are made. With a `device`, there is a second heap of `device_nbytes` there. `timeout` bounds
-    each wait for a rank that is slow; a death is noticed at once. `name` tells apart heaps that
-    start at the same time. `secret` and `tls` are as for an `Engine`.
+    each wait for a rank that is slow, by default to `XLANE_HEAP_TIMEOUT` or else 5 minutes; a death
+    is noticed at once. `name` tells apart heaps that start at the same time. `secret` and `tls` are
+    as for an `Engine`.
 
     Every rank must make the *collective* calls, in the same order. Wherever a symmetric array is
     needed, a slice or a tensor of one will do. An *element* is a slice of one integer, as `x[3:4]`.
@@ -54,7 +55,7 @@ class Heap(Closing):
         unique_id: str | None = None,
         rank: int | None = None,
         ranks: int | None = None,
-        timeout: float = 300.0,
+        timeout: float | None = None,
         name: str = "",
         secret: str | bytes | None = None,
         tls: bool | None = None,

@@ -10,6 +10,7 @@ import logging
 import os
 import select
 import threading
+import warnings
 
 from . import _native
 
@@ -17,7 +18,11 @@ _logs: _native.Logs | None = None
 
 
 def start() -> None:
+    """For the constructors that users call. It also warns them of unknown `XLANE_*` variables."""
     global _logs
+    for warning in _native.unknown_variables():
+        # It points here and not at the caller, so that `warnings` shows each only once.
+        warnings.warn(warning, RuntimeWarning, stacklevel=1)
     if _logs is None:
         _logs = _native.Logs()
         threading.Thread(target=_follow, args=(_logs,), name="xlane-logs", daemon=True).start()

@@ -66,20 +66,22 @@ impl Heap {
         device: Option<(String, u64)>,
         name: String,
         credentials: Credentials<'_>,
-        timeout: f64,
+        timeout: Option<f64>,
     ) -> Result<Self> {
         let closing = Arc::new(AtomicBool::new(false));
         let job = match job {
             Some((id, rank, ranks)) => Job::new(id.parse()?, Rank(rank), ranks)?,
             None => Job::from_env()?,
         };
-        let builder = shmem_heap::Heap::builder()
+        let mut builder = shmem_heap::Heap::builder()
             .job(job)
             .name(name)
             .host_bytes(nbytes)
-            .timeout(seconds(timeout)?)
             .interrupt(waiting::interrupt(closing.clone()))
             .secret(secret(credentials)?);
+        if let Some(timeout) = timeout {
+            builder = builder.timeout(seconds(timeout)?);
+        }
         let heap = aside(py, move || match device {
             Some((id, bytes)) => {
                 builder.device_heap(xlane_device::open(id.parse()?)?, bytes).build()

@@ -8,8 +8,8 @@ use std::{env, fs, process};
 use shmem_heap::{Job, Rank, UniqueId};
 
 pub(crate) fn installed(file: &str) -> PathBuf {
-    let prefix =
-        env::var_os("XLANE_SHMEM_PREFIX").expect("XLANE_SHMEM_PREFIX names no installation");
+    let prefix = env::var_os("XLANE_TEST_SHMEM_PREFIX")
+        .expect("XLANE_TEST_SHMEM_PREFIX names no installation");
     Path::new(&prefix).join(file)
 }
 

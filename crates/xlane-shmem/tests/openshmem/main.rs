@@ -99,8 +99,20 @@ fn misuse_ends_the_job_with_the_call_and_the_cause() {
 #[test]
 #[ignore = "needs `cargo xtask shmem --test`"]
 fn a_wait_ends_at_the_timeout_if_one_is_set() {
-    let stuck = Ending::of(ENDINGS.oshrun(2).arg("stuck").env("XLANE_SHMEM_TIMEOUT", "1s"));
+    let stuck = Ending::of(ENDINGS.oshrun(2).arg("stuck").env("XLANE_HEAP_TIMEOUT", "1s"));
     stuck.assert_failed(1, &["PE 0: shmem_barrier_all:", "rank 1"]);
+}
+
+#[test]
+#[ignore = "needs `cargo xtask shmem --test`"]
+fn a_mistyped_variable_is_reported_with_a_launcher_or_without() {
+    let (mut launched, mut alone) = (ENDINGS.oshrun(3), ENDINGS.alone());
+    for job in [&mut launched, &mut alone] {
+        let warned = Ending::of(job.arg("global-success").env("XLANE_HEAP_TIMOUT", "1s"));
+        let warnings = warned.stderr.matches("did you mean XLANE_HEAP_TIMEOUT?").count();
+        assert_eq!(warnings, 1, "{warned:?}");
+        Ending::of(job.env("XLANE_THREADS", "all")).assert_failed(1, &[r#"THREADS is "all""#]);
+    }
 }
 
 #[test]

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
-use hixl_exec::Secret;
+use hixl_exec::{Secret, Transport};
 use serde::Serialize;
 use shmem_heap::{Heap, HeapBuilder, Job, Rank, Symmetric};
+use xlane_core::settings;
 
 use super::PEER;
 use crate::output::count;
@@ -15,8 +16,9 @@ use crate::run::{Launch, rank_count};
 use crate::stats::{Samples, Spread, micros};
 use crate::{child, system};
 
-/// When a benchmark began to start its own ranks, in microseconds of the monotonic clock.
-const LAUNCHED_AT: &str = "XLANE_BENCH_LAUNCHED_AT";
+/// When a benchmark began to start its own ranks, in microseconds of the monotonic clock. It is no
+/// setting, and so is not named as one.
+const LAUNCHED_AT: &str = "_XLANE_LAUNCHED_AT";
 
 #[derive(Args)]
 pub(super) struct Ranks {
@@ -74,14 +76,18 @@ impl Part {
             Self::Launcher { ranks } => return launch(ranks).map(|()| true),
             Self::Rank { job, since, transport } => (job, since, transport),
         };
-        let builder = match transport {
-            Between::Auto => builder,
-            Between::Tcp => builder.host_name(job.rank().to_string()),
+        let (builder, network) = match (transport, settings::TRANSPORT.get()?) {
+            (Between::Auto, Some("ucx")) => (builder, "ucx"),
+            (Between::Auto, _) => (builder, "tcp"),
+            (Between::Tcp, _) => {
+                let apart = builder.host_name(job.rank().to_string());
+                (apart.network(|engine| engine.transport(Transport::Tcp)), "tcp")
+            }
         };
         let heap = builder.job(job).build()?;
         heap.barrier()?;
         let start_up = system::uptime()?.saturating_sub(since);
-        let session = Session { wrong: heap.host().calloc(1)?, heap, start_up };
+        let session = Session { wrong: heap.host().calloc(1)?, heap, start_up, network };
         bench(&session)?;
         let verified = !session.is_reporter() || session.wrong_so_far()? == 0;
         session.heap.finalize()?;
@@ -105,6 +111,8 @@ pub(super) struct Session {
     pub(super) heap: Heap,
     /// From the launch, or else from this rank's own start, to the end of the first barrier.
     pub(super) start_up: Duration,
+    /// What carries bytes between hosts.
+    network: &'static str,
     /// Rank 0's counts the wrong elements of all ranks.
     wrong: Symmetric<u64>,
 }
@@ -169,7 +177,7 @@ impl Session {
     pub(super) fn row(&self, op: &'static str, bytes: u64, us: &Samples, wrong: u64) -> Row {
         Row {
             peer: PEER,
-            transport: if self.is_on_one_host() { "shm" } else { "tcp" },
+            transport: if self.is_on_one_host() { "shm" } else { self.network },
             op,
             workload: format!("{}-ranks", self.heap.ranks()),
             bytes,

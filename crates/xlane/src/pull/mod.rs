@@ -20,9 +20,6 @@ use crate::offer;
 use crate::output::{self, count, say};
 use crate::storage::Device;
 
-/// A server may be silent for as long as `--timeout` allows, and always for this long.
-const LEAST_PEER_TIMEOUT: Duration = Duration::from_secs(10);
-
 /// Fetch the safetensors file that `xlane serve` offers
 #[derive(Args)]
 pub(crate) struct Pull {
@@ -59,7 +56,7 @@ impl Pull {
         let start = Instant::now();
         let (builder, device) = (self.link.engine(), self.device.open()?);
         let mut out = OutFile::create(&self.out).with_context(|| self.cannot_write())?;
-        let engine = builder.peer_timeout(self.timeout.max(LEAST_PEER_TIMEOUT)).build()?;
+        let engine = builder.peer_timeout(flags::peer_timeout(self.timeout)?).build()?;
         let peer = engine.connect(&self.address, self.timeout)?;
         let tls = output::encryption(peer.is_encrypted());
         let source = offer::find(&peer, self.timeout).with_context(|| self.cannot_pull())?;

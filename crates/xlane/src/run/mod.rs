@@ -19,7 +19,7 @@ use self::process::Group;
 use self::relay::Relay;
 pub(crate) use self::supervisor::Failure;
 use self::supervisor::Supervisor;
-use crate::system;
+use crate::{settings, system};
 
 /// Start the ranks of a job on this host
 #[derive(Args)]
@@ -67,6 +67,7 @@ impl Launch {
 
         for rank in (0..self.ranks).map(Rank) {
             let mut command = command()?;
+            settings::hush(&mut command);
             command.envs(Job::new(id.clone(), rank, self.ranks)?.variables());
             command.stdin(if rank == Rank(0) { Stdio::inherit() } else { Stdio::null() });
             let group = (relay.attach(rank, &mut command))

@@ -13,4 +13,5 @@ mod pull_failures;
 mod run;
 mod run_output;
 mod sched;
+mod settings;
 mod usage;

@@ -8,7 +8,6 @@ mod console;
 mod server;
 mod wire;
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,7 +15,7 @@ use std::sync::Arc;
 pub use console::{Console, Overview};
 #[doc(hidden)]
 pub use server::Server;
-use xlane_core::{Deadline, Error, Result};
+use xlane_core::{Deadline, Error, Result, settings};
 use xlane_net::Connection;
 pub use xlane_net::Secret;
 
@@ -41,8 +40,7 @@ impl Socket {
         // Not under `XDG_RUNTIME_DIR`, which a service and a login shell of one user differ on.
         let usual =
             || format!("/tmp/xlane-{}/sched.sock", rustix::process::geteuid().as_raw()).into();
-        let path = env::var_os("XLANE_SCHED_SOCKET").filter(|path| !path.is_empty());
-        Ok(Self::new(path.unwrap_or_else(usual), Secret::load()?))
+        Ok(Self::new(settings::SCHED_SOCKET.get()?.unwrap_or_else(usual), Secret::load()?))
     }
 
     /// Where it is.

@@ -109,7 +109,8 @@ impl Drivers {
         let mut words = words(&[HEAP_SIZE], &self.built.join("prefix/bin/oshrun"), &args);
         if ranks == Ranks::TwoOverTcp {
             words.extend(
-                ["sh", "-c", "XLANE_HOST=$XLANE_RANK exec \"$0\" \"$@\""].map(OsString::from),
+                ["sh", "-c", "XLANE_HEAP_HOST_NAME=$XLANE_RANK exec \"$0\" \"$@\""]
+                    .map(OsString::from),
             );
         }
         words

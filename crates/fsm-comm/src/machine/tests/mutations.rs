@@ -102,7 +102,7 @@ fn run(seed: u64) -> usize {
 
 #[test]
 fn no_message_panics_the_machine_or_its_routes() {
-    let seeds = crate::simulation::setting("XLANE_SEEDS").unwrap_or(SEEDS);
+    let seeds = crate::simulation::setting("XLANE_TEST_SEEDS").unwrap_or(SEEDS);
     let routes = (0..seeds)
         .map(|seed| catch_unwind(|| run(seed)).unwrap_or_else(|_| panic!("in seed {seed}")));
     let routes: usize = routes.sum();

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use libloading::os::unix::{Library, RTLD_LAZY, RTLD_NOW};
-use xlane_core::{Error, ErrorKind, Result};
+use xlane_core::{Error, ErrorKind, Result, settings};
 
 use super::sys::*;
 
@@ -17,7 +17,7 @@ use super::sys::*;
 pub(super) type Version = (c_uint, c_uint);
 
 /// Names the one file to open.
-pub(super) const LIBRARY_VARIABLE: &str = "XLANE_UCX_LIBRARY";
+pub(super) const LIBRARY_VARIABLE: &str = settings::UCX_LIBRARY.name;
 const FILE: &str = "libucp.so.0";
 /// The oldest version, whose interface the bindings follow.
 pub(super) const OLDEST: Version = (1, 13);
@@ -33,17 +33,17 @@ pub(super) fn load() -> Result<&'static Api> {
     API.get_or_init(search).as_ref().map_err(Clone::clone)
 }
 
-fn candidates() -> Vec<PathBuf> {
-    if let Some(named) = env::var_os(LIBRARY_VARIABLE) {
-        return vec![named.into()];
+fn candidates() -> Result<Vec<PathBuf>> {
+    if let Some(named) = settings::UCX_LIBRARY.get()? {
+        return Ok(vec![named]);
     }
     let conda = env::var_os("CONDA_PREFIX").map(|prefix| Path::new(&prefix).join("lib").join(FILE));
-    [FILE.into()].into_iter().chain(conda).collect()
+    Ok([FILE.into()].into_iter().chain(conda).collect())
 }
 
 fn search() -> Result<Api> {
     let mut misses = Vec::new();
-    for candidate in candidates() {
+    for candidate in candidates()? {
         match open(&candidate) {
             Ok(api) => return Ok(api),
             Err(why) => misses.push(format!("{} ({why})", candidate.display())),

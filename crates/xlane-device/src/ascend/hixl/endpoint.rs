@@ -1,11 +1,11 @@
 //! What a user can say about an NPU's place on the fabric.
 
+use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
-use std::{env, fmt};
 
 use serde::{Deserialize, Serialize};
-use xlane_core::{Error, Result};
+use xlane_core::{Error, Result, settings};
 
 use super::invalid;
 
@@ -85,7 +85,7 @@ settings! {
 impl Endpoint {
     /// The environment variable that [`from_environment`](Self::from_environment) reads.
     #[doc(hidden)]
-    pub const VARIABLE: &str = "XLANE_HIXL_ENDPOINTS";
+    pub const VARIABLE: &str = settings::HIXL_ENDPOINTS.name;
 
     /// Settings for every NPU, which are all the defaults.
     pub fn new() -> Self {
@@ -95,9 +95,8 @@ impl Endpoint {
     /// The settings in `XLANE_HIXL_ENDPOINTS`, where `;` parts one from the next.
     #[doc(hidden)]
     pub fn from_environment() -> Result<Vec<Self>> {
-        let text = env::var_os(Self::VARIABLE).unwrap_or_default();
-        let all: Result<_> = text.to_string_lossy().split_terminator(';').map(str::parse).collect();
-        all.map_err(|why| why.context(Self::VARIABLE))
+        let parse = |text: &str| text.split_terminator(';').map(str::parse).collect::<Result<_>>();
+        Ok(settings::HIXL_ENDPOINTS.get_with(parse)?.unwrap_or_default())
     }
 
     /// What `all` say of one NPU. Those that name it come first, and then later ones.

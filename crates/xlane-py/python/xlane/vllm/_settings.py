@@ -21,7 +21,7 @@ def is_seconds(value: object) -> bool:
 class Settings:
     listen: str = "127.0.0.1:0"
     advertise: str | None = None
-    transport: Literal["auto", "shm", "tcp", "ucx"] = "auto"
+    transport: Literal["auto", "shm", "tcp", "ucx"] | None = None
     kv_lease_duration: float = 30.0
     timeout: float = 30.0
     model: str | None = None

@@ -33,6 +33,8 @@
 //! every wait has a deadline. `docs/promises.md` in the repository states all eight promises.
 
 mod calls;
+#[doc(hidden)]
+pub mod checkup;
 mod device;
 mod engine;
 mod executor;

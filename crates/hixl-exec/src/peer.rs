@@ -75,7 +75,7 @@ impl Peer {
         Ok(self.adopt(redeem().map_err(|why| why.context(context))?))
     }
 
-    fn adopt(&self, offer: Offer) -> RemoteRegion {
+    pub(crate) fn adopt(&self, offer: Offer) -> RemoteRegion {
         // Mapping the pool now spares the first transfer, and frees the descriptor in transit.
         self.map_pool(&offer);
         RemoteRegion { offer: Arc::new(offer) }

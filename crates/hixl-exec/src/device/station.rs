@@ -45,6 +45,12 @@ impl Stations {
         Ok(station)
     }
 
+    /// The station of the lowest-numbered device in use.
+    pub(crate) fn first(&self) -> Option<Arc<Station>> {
+        let open = self.open.lock();
+        open.iter().flatten().min_by_key(|(id, _)| id.ordinal).map(|(_, station)| station.clone())
+    }
+
     pub(crate) fn stop(&self) {
         let open = self.open.lock().take();
         open.iter().flat_map(HashMap::values).for_each(|station| station.stop());

@@ -172,7 +172,7 @@ impl EngineBuilder {
         let registry = Registry::new(life, carrier)?;
         let life_address = registry.words.life_address();
         let core = Arc::new(Core {
-            card: Card { life, address, transport, peer_timeout, life_address },
+            card: Card { life, address, transport, peer_timeout, life_address, boot: boot() },
             secret: secret.clone(),
             caller_path,
             device_path,
@@ -183,6 +183,7 @@ impl EngineBuilder {
             mail: Mailroom::new(),
             doubts: Default::default(),
             gatherings: Default::default(),
+            samples: Default::default(),
             counters: Default::default(),
             links: Mutex::new(Some(HashMap::new())),
         });
@@ -191,6 +192,11 @@ impl EngineBuilder {
             Server::start(listeners, secret, move |caller| setup::accept(&theirs, caller))?;
         Ok(Engine(Arc::new(Running { core, server: Mutex::new(Some(server)) })))
     }
+}
+
+/// Without `/proc` this is empty, and all such machines look like one.
+fn boot() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }
 
 fn default_threads() -> usize {

@@ -5,6 +5,7 @@ use parking_lot::Mutex;
 use xlane_core::{Error, ErrorKind, Result, limits};
 use xlane_net::Secret;
 
+use crate::checkup::Samples;
 use crate::device::Stations;
 use crate::link::setup::Gatherings;
 use crate::link::{Doubts, LINGER, Link};
@@ -29,6 +30,7 @@ pub(crate) struct Core {
     pub(crate) mail: Mailroom,
     pub(crate) doubts: Doubts,
     pub(crate) gatherings: Gatherings,
+    pub(crate) samples: Samples,
     pub(crate) counters: Counters,
     /// Every link that has not been released, until the engine closes.
     pub(super) links: Mutex<Option<HashMap<LinkId, Arc<Link>>>>,

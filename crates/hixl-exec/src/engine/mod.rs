@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{fmt, thread};
 
 pub use builder::EngineBuilder;
-pub(crate) use builder::check_count;
+pub(crate) use builder::{Tuning, check_count};
 use parking_lot::Mutex;
 use xlane_core::{CopyRange, Error, Priority, Result};
 use xlane_net::{Address, Server};

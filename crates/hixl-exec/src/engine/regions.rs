@@ -110,7 +110,7 @@ impl Engine {
 
     fn adopt(&self, name: &str, backing: Backing, access: Access) -> Result<Region> {
         self.core().check_open()?;
-        Node::root(&self.core().registry, name, backing, access).map(|node| Region { node })
+        Node::root(&self.core().registry, Some(name), backing, access).map(|node| Region { node })
     }
 }
 

@@ -25,6 +25,7 @@ impl Link {
             Frame::Redeem { id, key } => {
                 self.offer(id, registry.keyed(key).map(|node| node.outermost().clone()))
             }
+            Frame::Sample { id } => self.lend_sample(id)?,
             Frame::Found { id, offer } => {
                 if let Some(Request::Lookup(outcome)) = self.request(id) {
                     outcome.finish(offer);
@@ -96,7 +97,7 @@ impl Link {
         Ok(())
     }
 
-    fn offer(self: &Arc<Self>, id: RequestId, node: Result<Arc<Node>>) {
+    pub(crate) fn offer(self: &Arc<Self>, id: RequestId, node: Result<Arc<Node>>) {
         let offer = node.map(|node| {
             self.share(&node);
             node.offer()

@@ -23,7 +23,7 @@ use super::ring_pipe::{PIPES, RingPipe};
 use crate::engine::Core;
 use crate::memory::{Key, PeerWords};
 use crate::pending::TimeLimit;
-use crate::wire::{self, Card, Join, Life, LinkId, violation};
+use crate::wire::{Card, Greeting, Join, Life, LinkId, violation};
 use crate::{Peer, Transport, transfer};
 
 /// How long a dialler that has proved the secret gets to finish the link.
@@ -121,8 +121,8 @@ impl Setup<'_> {
     }
 
     fn swap_versions(&self, connection: &mut Connection) -> Result<()> {
-        connection.send(&wire::VERSION, self.deadline)?;
-        wire::check_version("the transfer protocol", connection.receive(self.deadline)?)
+        connection.send(&Greeting::ours(), self.deadline)?;
+        connection.receive::<Greeting>(self.deadline)?.check()
     }
 
     fn join(&self, mut connection: Connection, peer: Card) -> Result<Wiring> {

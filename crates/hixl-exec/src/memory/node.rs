@@ -17,7 +17,7 @@ use crate::wire::{Offer, Place};
 /// only ever checks the node that it was given.
 pub(crate) struct Node {
     pub(crate) registry: Arc<Registry>,
-    /// A grant has none.
+    /// A grant has none, nor has a [sample](crate::checkup::sample).
     pub(crate) name: Option<Box<str>>,
     pub(crate) access: Access,
     pub(crate) bounds: Bounds,
@@ -40,21 +40,21 @@ struct Watchers {
 impl Node {
     pub(crate) fn root(
         registry: &Arc<Registry>,
-        name: &str,
+        name: Option<&str>,
         backing: Backing,
         access: Access,
     ) -> Result<Arc<Self>> {
-        let bounds = region_bounds(name, backing.check()?)?;
+        let bounds = region_bounds(name.unwrap_or("sample"), backing.check()?)?;
         let word = registry.words.issue()?;
         let (place, site) = backing.locate(word.key);
         let enrol =
             |it: &Carrier| Enrolment::new(&*it.fabric, &backing, place.address, bounds.size);
         // This can take seconds, so it comes before the name is locked.
         let enrolment = registry.carrier.as_deref().map(enrol).transpose()?;
-        let vacant = registry.vacancy(name)?;
+        let vacant = name.map(|name| registry.vacancy(name)).transpose()?;
         let node = Arc::new(Self {
             registry: registry.clone(),
-            name: Some(name.into()),
+            name: name.map(Into::into),
             access,
             bounds,
             place,
@@ -67,7 +67,9 @@ impl Node {
             watchers: Mutex::default(),
         });
         registry.by_key.insert(node.key(), node.clone());
-        vacant.insert(node.clone());
+        if let Some(vacant) = vacant {
+            vacant.insert(node.clone());
+        }
         Ok(node)
     }
 

@@ -237,7 +237,8 @@ mod tests {
     fn a_chunk_that_never_lets_go_puts_its_memory_out_of_use() {
         let (registry, memory) = (Registry::new(1, None).unwrap(), HostMemory::from_buffer([0; 8]));
         let root =
-            Node::root(&registry, "kv", Backing::host(memory.into()), Access::READ_WRITE).unwrap();
+            Node::root(&registry, Some("kv"), Backing::host(memory.into()), Access::READ_WRITE)
+                .unwrap();
         let node = root.view("part", 0..4, Access::READ_WRITE).unwrap();
         let (report, reported) = mpsc::channel();
         let spec = Spec { id: 0, priority: Priority::Bulk, node, plan: Plan::default() };

@@ -11,7 +11,7 @@ use crate::memory::{Bounds, Key};
 use crate::{Access, Path, Transport};
 
 /// The version of the frames, of tickets and of the shared pages.
-pub(crate) const VERSION: u64 = 3;
+pub(crate) const VERSION: u64 = 4;
 /// The most pieces in a frame. Longer lists are cut up, so that other frames can pass them.
 pub(crate) const FRAME_PIECES: usize = 2048;
 /// The longest frame: a message, with room for the request that it may be attached to.
@@ -27,6 +27,26 @@ pub(crate) type RequestId = u64;
 /// The number of one of the [fabric](crate::fabric) servers that an end of a link starts in turn.
 pub(crate) type Epoch = u64;
 
+/// The first frame on every connection. Its shape must outlast any [`VERSION`].
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Greeting {
+    version: u64,
+    pub(crate) release: String,
+}
+
+impl Greeting {
+    pub(crate) fn ours() -> Self {
+        Self { version: VERSION, release: env!("CARGO_PKG_VERSION").into() }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        check_version("the transfer protocol", self.version).map_err(|why| {
+            let (theirs, ours) = (self.release.escape_debug(), Self::ours().release);
+            why.context(format_args!("xlane {theirs} there and {ours} here"))
+        })
+    }
+}
+
 /// Who an engine is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Card {
@@ -36,6 +56,8 @@ pub(crate) struct Card {
     pub(crate) peer_timeout: Duration,
     /// Where the engine's life can be read in its own address space.
     pub(crate) life_address: u64,
+    /// The same for all the processes and containers of one kernel.
+    pub(crate) boot: String,
 }
 
 /// What a new connection is for.
@@ -259,6 +281,10 @@ pub(crate) enum Frame<'a> {
         id: RequestId,
         #[serde(borrow)]
         reply: Result<&'a serde_bytes::Bytes>,
+    },
+    /// Asks, at most once, for a [sample](crate::checkup::sample). Answered by `Found`.
+    Sample {
+        id: RequestId,
     },
 }
 

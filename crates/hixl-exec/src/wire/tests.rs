@@ -21,7 +21,7 @@ fn number() -> impl Strategy<Value = u64> {
 fn frame(key: Key) -> impl Strategy<Value = Vec<u8>> {
     let ranges = prop::collection::vec([number(), number(), number()], 0..3);
     let bytes = prop::collection::vec(any::<u8>(), 0..40);
-    (0..28u8, 0..6u64, [number(), number(), number()], ranges, bytes, any::<[bool; 3]>()).prop_map(
+    (0..29u8, 0..6u64, [number(), number(), number()], ranges, bytes, any::<[bool; 3]>()).prop_map(
         move |(kind, id, [a, b, c], ranges, bytes, [x, y, z])| {
             let (pieces, ranges, bytes) = (ranges.len() as u32, ranges.as_bytes(), &bytes[..]);
             let pieces = if x && y { a as u32 } else { pieces };
@@ -60,7 +60,8 @@ fn frame(key: Key) -> impl Strategy<Value = Vec<u8>> {
                 18 => Frame::Expose { id, address: a, key: bytes },
                 19 => Frame::Taken { id },
                 20 => Frame::Vouch { id, verdict: x.then_some(()).ok_or_else(refusal) },
-                21..24 => Frame::Read { head, inline: x },
+                21 => Frame::Sample { id },
+                22..25 => Frame::Read { head, inline: x },
                 _ => Frame::Write {
                     head,
                     source,

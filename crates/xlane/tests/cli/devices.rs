@@ -134,6 +134,8 @@ fn the_commands_run_over_ascends_fabric() {
             (Server::run(on(session, &format!("serve {flags}")).arg(SAMPLE)), folder.path("out"));
         assert_says(&server.pull(&out, flags).envs(session.environment()).succeeds(), "path hixl");
         assert!(fs::read(&out).unwrap() == fs::read(SAMPLE).unwrap());
+        let doctor = format!("doctor {} --transport hixl --timeout 60s", server.address);
+        assert_says(&on(session, &doctor).succeeds(), "path hixl (median of");
         server.pull(&out, "--transport hixl").envs(session.environment()).fails("in host memory");
         assert!(server.process.end_with(Signal::TERM).success());
     });

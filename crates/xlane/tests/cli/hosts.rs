@@ -54,6 +54,26 @@ fn a_pull_from_another_host_fails_in_a_partition_and_works_after_it() {
 }
 
 #[test]
+fn the_doctor_tells_a_namespace_from_a_loopback_listener_and_a_partition() {
+    let Some(network) = Network::of(2) else { return };
+    let server = Server::run(xlane_on(&network[0], "serve --listen 0.0.0.0:0").arg(SAMPLE));
+    let doctor = |flags| xlane_on(&network[1], &format!("doctor {} {flags}", server.address));
+    let report = doctor("--timeout 60s").succeeds();
+    assert_says(&report, "tcp: the peer is on this machine but in another network namespace");
+    assert_says(&report, "path tcp (median of");
+    doctor("--transport shm").fails("step `path`");
+
+    let _hidden = Server::run(xlane_on(&network[0], "serve --listen 127.0.0.1:7000").arg(SAMPLE));
+    xlane_on(&network[1], &format!("doctor {}:7000", network[0].address())).fails("on loopback");
+    // No name server can be reached from these hosts.
+    xlane_on(&network[1], "doctor absent.invalid:7000 --timeout 200ms").fails("cannot resolve");
+    if network.can_fail() {
+        let _partition = network.partition(0);
+        doctor("--timeout 200ms").fails("has not answered in 200ms");
+    }
+}
+
+#[test]
 fn bench_kv_spans_hosts_and_only_rank_0_reports() {
     let Some(network) = Network::of(2) else { return };
     let ranks = bench_kv(&[&network[0], &network[0], &network[1]], &["--keys 3 --json"; 3]);

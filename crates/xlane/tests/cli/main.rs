@@ -4,6 +4,7 @@ mod bench;
 mod bench_heap;
 mod demo;
 mod devices;
+mod doctor;
 mod harness;
 mod hosts;
 mod kernels;

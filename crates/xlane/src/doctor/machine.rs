@@ -1,16 +1,16 @@
-//! `xlane doctor`: what works on this machine, found by trying it.
+//! What works on this machine, and the settings that are in force.
 
-use std::{env, fs};
+use std::fs;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytesize::{ByteSize, KIB, MIB};
-use clap::Args;
-use hixl_exec::{Access, CopyRange, Engine, HostMemory, Path, Piece, Secret};
-use serde::Serialize;
+use hixl_exec::{Access, CopyRange, HostMemory, Path, Piece, Secret, checkup};
+use xlane_core::settings;
 use xlane_device::DeviceInfo;
 
+use super::{Finding, Kind};
 use crate::blocks::Blocks;
-use crate::child::{Family, SECRET_VARIABLE};
+use crate::child::Family;
 use crate::content::Content;
 use crate::flags::{CallerPath, DevicePath, Encryption, Link, Op, Transport};
 use crate::output::{say_json, say_table};
@@ -18,51 +18,19 @@ use crate::pair::{PATIENCE, Pair, Plan};
 use crate::storage::{Device, Memory, Storage};
 use crate::{paths, system};
 
-/// Try each back end and transport, and say why any does not work
-#[derive(Args)]
-pub(crate) struct Doctor {
-    /// Print a line of JSON for each finding
-    #[arg(long)]
-    json: bool,
+pub(super) fn examine(json: bool) -> Result<()> {
+    let mut findings = trials();
+    findings.extend(variables()?);
+    if json { findings.iter().try_for_each(say_json) } else { tabulate(&findings) }?;
+    let any_works = |kind| findings.iter().any(|found| found.kind == kind && found.works);
+    ensure!(
+        any_works(Kind::Backend) && any_works(Kind::Transport),
+        "no transfer works on this machine; the findings say why"
+    );
+    Ok(())
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Kind {
-    Backend,
-    Transport,
-    Setting,
-}
-
-#[derive(Serialize)]
-struct Finding {
-    kind: Kind,
-    name: String,
-    works: bool,
-    detail: String,
-}
-
-impl Finding {
-    fn new(kind: Kind, name: &str, outcome: Result<String>) -> Self {
-        let (name, works) = (name.to_owned(), outcome.is_ok());
-        Self { kind, name, works, detail: outcome.unwrap_or_else(|why| format!("{why:#}")) }
-    }
-}
-
-impl Doctor {
-    pub(crate) fn run(self) -> Result<()> {
-        let findings = examine();
-        if self.json { findings.iter().try_for_each(say_json) } else { tabulate(&findings) }?;
-        let any_works = |kind| findings.iter().any(|found| found.kind == kind && found.works);
-        ensure!(
-            any_works(Kind::Backend) && any_works(Kind::Transport),
-            "no transfer works on this machine; the findings say why"
-        );
-        Ok(())
-    }
-}
-
-fn examine() -> Vec<Finding> {
+fn trials() -> Vec<Finding> {
     let (mut findings, mut accelerators) = (Vec::new(), Vec::new());
     for survey in xlane_device::survey() {
         for info in survey.devices {
@@ -96,20 +64,35 @@ fn examine() -> Vec<Finding> {
     findings
 }
 
+/// Those that are set, the engine's even if they are not, and those that are unknown.
+fn variables() -> Result<Vec<Finding>> {
+    let tuning = checkup::tuning()?;
+    let known = settings::ALL.iter().filter_map(|variable| {
+        let usual = tuning.iter().find(|(name, _)| *name == variable.name);
+        let detail = variable.shown().or(usual.map(|(_, value)| format!("not set, so {value}")))?;
+        Some(Finding::new(Kind::Variable, variable.name, Ok(detail)))
+    });
+    let unknown = settings::claim_strays().into_iter();
+    let unknown = unknown.map(|it| Finding::new(Kind::Variable, &it.name, Err(anyhow!("{it}"))));
+    Ok(known.chain(unknown).collect())
+}
+
 fn tabulate(findings: &[Finding]) -> Result<()> {
     say_table(findings.iter().map(|found| {
         let kind = match found.kind {
             Kind::Backend => "back end",
             Kind::Transport => "transport",
             Kind::Setting => "setting",
+            Kind::Variable => "variable",
+            Kind::Peer => "peer",
         };
-        [kind, &found.name, if found.works { "ok" } else { "no" }, &found.detail]
+        [kind, &found.name, found.verdict(), &found.detail]
     }))
 }
 
 fn try_device(info: DeviceInfo) -> Result<String> {
     let device = Device(info.id).open()?;
-    let engine = Engine::builder().secret(Family::new()?.secret()?).build()?;
+    let engine = Link::default().engine().secret(Family::new()?.secret()?).build()?;
     let (len, content) = (MIB, Content::Pattern { seed: 0 });
     let source = engine.alloc_on(&device, "source", len, Access::empty())?;
     let copy = engine.alloc_on(&device, "copy", len, Access::empty())?;
@@ -167,17 +150,19 @@ fn try_tls() -> Result<String> {
     })
 }
 
-fn why_no_cross_memory() -> String {
+pub(super) fn why_no_cross_memory() -> String {
     match fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").as_deref().map(str::trim) {
-        Ok("0") | Err(_) => "a seccomp filter or security module forbids process_vm_readv".into(),
+        Ok("0") | Err(_) => "process_vm_readv is forbidden: the process is another user's, or a \
+                             seccomp filter or security module stands between"
+            .into(),
         Ok(scope) => format!("kernel.yama.ptrace_scope is {scope}, which limits process_vm_readv"),
     }
 }
 
-fn secret_source() -> Result<String> {
+pub(super) fn secret_source() -> Result<String> {
     Secret::load()?;
-    Ok(match env::var_os(SECRET_VARIABLE) {
-        Some(_) => format!("from {SECRET_VARIABLE}"),
+    Ok(match settings::SECRET.get()? {
+        Some(_) => format!("from {}", settings::SECRET.name),
         None => format!("from {}", Secret::default_file()?.display()),
     })
 }

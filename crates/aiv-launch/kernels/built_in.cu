@@ -14,6 +14,13 @@ extern "C" __global__ void busy(u64 microseconds) {
     for (u64 start = nanoseconds(); (nanoseconds() - start) / 1000 < microseconds;) {}
 }
 
+extern "C" __global__ void add_u32(unsigned* words, u64 count, u64 addend) {
+    u64 threads = u64(gridDim.x) * blockDim.x;
+    for (u64 index = u64(blockIdx.x) * blockDim.x + threadIdx.x; index < count; index += threads) {
+        words[index] += unsigned(addend);
+    }
+}
+
 // Reductions. They do what the host's do: elements are combined in the members' order, so every
 // rank gets the same bits. Integers wrap. Half types are combined as float, and rounded once.
 

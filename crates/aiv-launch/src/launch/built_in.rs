@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
+use std::{ptr, slice};
 
 use xlane_core::Result;
 
@@ -11,8 +12,11 @@ use crate::host::{Block, Export, Stop};
 use crate::object::unknown_kernel;
 use crate::{Bundle, Cores, KernelInfo, Target, describe_kernel};
 
-const HOST_KERNELS: [(&str, Export); 2] =
-    [("busy", describe_kernel!(busy, u64)), ("noop", describe_kernel!(noop, ()))];
+const HOST_KERNELS: [(&str, Export); 3] = [
+    ("add_u32", describe_kernel!(add_u32, [u64; 3])),
+    ("busy", describe_kernel!(busy, u64)),
+    ("noop", describe_kernel!(noop, ())),
+];
 
 pub(super) fn bundle() -> &'static Bundle {
     static BUNDLE: LazyLock<Bundle> = LazyLock::new(|| {
@@ -32,6 +36,23 @@ pub(super) fn host_kernel(name: &str) -> Result<Kernel> {
 }
 
 fn noop(_: &Block, (): ()) -> Result<(), Stop> {
+    Ok(())
+}
+
+/// # Safety
+/// There are `count` aligned words at `address`, which nothing else uses meanwhile.
+unsafe fn add_u32(block: &Block, [address, count, addend]: [u64; 3]) -> Result<(), Stop> {
+    const WORDS_BETWEEN_YIELDS: usize = 4096;
+    let (words, share) =
+        (ptr::with_exposed_provenance_mut::<u32>(address as usize), block.share(count as usize));
+    for start in share.clone().step_by(WORDS_BETWEEN_YIELDS) {
+        block.yield_point()?;
+        let len = WORDS_BETWEEN_YIELDS.min(share.end - start);
+        // SAFETY: these are among the caller's words, and no other block has them.
+        for word in unsafe { slice::from_raw_parts_mut(words.add(start), len) } {
+            *word = word.wrapping_add(addend as u32);
+        }
+    }
     Ok(())
 }
 

@@ -56,7 +56,8 @@ impl Registry {
     }
 
     /// One of the kernels that come with this crate, which need no file. On the host and on CUDA,
-    /// `noop` does nothing, and `busy` takes a `u64` and runs for that many microseconds.
+    /// `noop` does nothing, and `busy` takes a `u64` and runs for that many microseconds. `add_u32`
+    /// takes three: the address of aligned `u32`s, their count, and what to add to each, wrapping.
     pub fn built_in(&self, device: &dyn Device, name: &str) -> Result<Kernel> {
         if device.id() == DeviceId::HOST {
             return built_in::host_kernel(name);

@@ -101,7 +101,7 @@ fn a_mistake_is_found_before_anything_is_loaded() {
     let (registry, cuda) = (Registry::new(), Object::parse(&ptx([("a", 0)])).unwrap());
     fails(load(&registry, &HOST, "cal"), NotFound, "only calls, count, fail");
     fails(load(&registry, &cuda, "a"), Unsupported, "built for cuda, and not for host-");
-    fails(registry.built_in(&Host::new(), "nop"), NotFound, "only busy, noop");
+    fails(registry.built_in(&Host::new(), "nop"), NotFound, "only add_u32, busy, noop");
     assert_eq!(registry.loaded(), 0);
     let fail = load(&registry, &HOST, "fail").unwrap();
     fails(launch_with(&fail, 1, &[0; 4]), InvalidArgument, "takes 2 bytes of arguments, not 4");
@@ -141,6 +141,23 @@ fn a_yield_point_honours_a_park_an_abort_and_a_timeout() {
     }
     config.timeout = Some(Duration::from_millis(2));
     fails(run(launch_on(&count, &config, &words())), Device, "past its timeout of 2ms");
+}
+
+#[test]
+fn the_built_in_add_u32_wraps_and_keeps_to_its_words() {
+    const COUNT: u32 = 20_001;
+    let (add, addend) = (Registry::new().built_in(&Host::new(), "add_u32").unwrap(), u32::MAX - 9);
+    let bytes = |added: u32| {
+        let words = (0..COUNT).map(|word| word.wrapping_add(added)).chain([7]);
+        Vec::from_iter(words.flat_map(u32::to_le_bytes))
+    };
+    let memory = Arc::new(HostMemory::private(bytes(0).len() as u64).unwrap());
+    memory.view_mut().unwrap().copy_from(bytes(0)[..].into());
+    let arguments = [memory.address(), COUNT.into(), addend.into()].map(u64::to_le_bytes).concat();
+    // SAFETY: the memory starts on a page, and has that many words.
+    run(unsafe { add.launch(&LaunchConfig::new(3), &arguments, vec![memory.clone()]) }.unwrap())
+        .unwrap();
+    assert!(memory.view().to_vec() == bytes(addend));
 }
 
 #[test]

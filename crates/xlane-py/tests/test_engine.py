@@ -158,6 +158,7 @@ def test_the_command_runs_and_starts_its_children():
     assert command("--version").stdout == f"xlane {xlane.__version__}\n"
     assert command("nonsense").returncode == 2
     assert '"verified":true' in command("bench", "allgather", "-e", "8", "--json").stdout
+    assert "verified  all" in command("demo", "--ranks", "2").stdout
     job = command("run", "-n", "1", "--tag", "sh", "-c", "echo $XLANE_RANKS; exit 7")
     assert (job.stdout, job.returncode) == ("[0] 1\n", 7)
 

@@ -10,6 +10,7 @@ use std::{env, thread};
 
 use anyhow::{Context, Error, Result, anyhow};
 use hixl_exec::Secret;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -128,6 +129,17 @@ impl<R: Role> Child<R> {
         }
         let reply: Result<T, String> = serde_json::from_str(&line)?;
         reply.map_err(|failure| anyhow!("{}: {failure}", self.label))
+    }
+
+    /// Whether [`reply`](Self::reply) has something to say.
+    pub(crate) fn has_replied(&self) -> bool {
+        let mut replies = [PollFd::new(self.replies.get_ref(), PollFlags::IN)];
+        !self.replies.buffer().is_empty() || poll(&mut replies, Some(&Timespec::default())) == Ok(1)
+    }
+
+    /// Ends it now, with no grace.
+    pub(crate) fn kill(&mut self) {
+        let _ = self.process.kill();
     }
 
     fn ended(&mut self) -> Error {

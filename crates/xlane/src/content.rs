@@ -46,7 +46,7 @@ impl Content {
         Ok(true)
     }
 
-    fn bytes<'a>(&self, part: Piece, buffer: &'a mut Vec<u8>) -> Result<&'a [u8]> {
+    pub(crate) fn bytes<'a>(&self, part: Piece, buffer: &'a mut Vec<u8>) -> Result<&'a [u8]> {
         let skipped = part.remote % WORD;
         buffer.resize((skipped + part.len).next_multiple_of(WORD) as usize, 0);
         let wanted = skipped as usize..(skipped + part.len) as usize;

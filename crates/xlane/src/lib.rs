@@ -11,6 +11,7 @@ mod demo;
 mod doctor;
 mod flags;
 mod kernels;
+mod meeting;
 mod model;
 mod offer;
 mod output;
@@ -61,6 +62,8 @@ enum Command {
 enum ChildRole {
     #[command(name = demo::Prefill::NAME)]
     Prefill,
+    #[command(name = demo::PrefillRank::NAME)]
+    PrefillRank,
     #[command(name = pair::Side::NAME)]
     Side,
     #[command(name = bench::RankProcess::NAME)]
@@ -82,6 +85,7 @@ impl Command {
             Self::Sched(sched) => sched.run(),
             Self::Doctor(doctor) => doctor.run(),
             Self::Child(ChildRole::Prefill) => child::play::<demo::Prefill>(),
+            Self::Child(ChildRole::PrefillRank) => child::play::<demo::PrefillRank>(),
             Self::Child(ChildRole::Side) => child::play::<pair::Side>(),
             Self::Child(ChildRole::Rank) => child::play::<bench::RankProcess>(),
         }

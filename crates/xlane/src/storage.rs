@@ -32,12 +32,16 @@ impl Storage {
         let device = self.device.open()?;
         Ok(match self.memory {
             Memory::Pooled => engine.alloc_on(&device, name, len, access)?,
-            Memory::Caller if self.device.is_host() => {
-                engine.register_memory(name, HostMemory::private(len)?, access)?
-            }
-            Memory::Caller => {
-                engine.register_on(&device, name, device.alloc(MemoryKind::Device, len)?, access)?
-            }
+            Memory::Caller => engine.register_on(&device, name, self.allocate(len)?, access)?,
+        })
+    }
+
+    /// The memory for a region, where commands must name it too. A device's is not zeroed.
+    pub(crate) fn allocate(self, len: u64) -> Result<Arc<dyn xlane_core::Memory>> {
+        Ok(match self.memory {
+            _ if !self.device.is_host() => self.device.open()?.alloc(MemoryKind::Device, len)?,
+            Memory::Pooled => Arc::new(HostMemory::shared(len)?),
+            Memory::Caller => Arc::new(HostMemory::private(len)?),
         })
     }
 

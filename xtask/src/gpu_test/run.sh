@@ -50,6 +50,7 @@ if [ "$failures" -eq 0 ]; then
     step "collective suite" collective-suite ::hardware --test-threads=1
     step "transfer suite" transfer-suite device --test-threads=2
     step "xlane demo" xlane demo --device "$device"
+    step "xlane demo --ranks" xlane demo --ranks 2 --device "$device"
     step "xlane bench kv" xlane bench kv --device "$device"
     step "xlane bench transfer" xlane bench transfer --device "$device"
     step bandwidth bandwidth "$device" 256

@@ -25,6 +25,19 @@ pub(crate) struct Excerpt {
     pub(crate) tensors: usize,
 }
 
+/// A tensor that holds some bytes, and where in the file they are.
+pub(crate) struct Shaped<'a> {
+    pub(crate) name: String,
+    pub(crate) shape: &'a [usize],
+    pub(crate) span: Range<u64>,
+}
+
+impl Shaped<'_> {
+    pub(crate) fn is_in_a_layer(&self) -> bool {
+        layer_of(&self.name).is_some()
+    }
+}
+
 impl Excerpt {
     pub(crate) fn len(&self) -> u64 {
         self.head.len() as u64 + self.spans.iter().map(|span| span.end - span.start).sum::<u64>()
@@ -100,17 +113,20 @@ impl Header {
         self.metadata.offset_keys().len()
     }
 
-    /// The spans of the tensors that hold any bytes: first each that has no layer by itself, and
-    /// then those of each layer together.
-    pub(crate) fn spans_by_layer(&self) -> Vec<Vec<Range<u64>>> {
+    /// The tensors that hold any bytes: first each that has no layer by itself, and then those of
+    /// each layer together.
+    pub(crate) fn by_layer(&self) -> Vec<Vec<Shaped<'_>>> {
         let mut tensors = self.tensors();
         tensors.retain(|(_, info)| !self.span(info).is_empty());
         tensors.sort_by_cached_key(|(name, _)| (layer_of(name), name.clone()));
         let same_layer = |(a, _): &(String, _), (b, _): &(String, _)| {
             layer_of(a).is_some() && layer_of(a) == layer_of(b)
         };
-        let layers = tensors.chunk_by(same_layer);
-        layers.map(|layer| layer.iter().map(|(_, info)| self.span(info)).collect()).collect()
+        let layers = tensors.chunk_by(same_layer).map(|layer| {
+            let shaped = layer.iter().cloned();
+            shaped.map(|(name, info)| Shaped { name, shape: &info.shape, span: self.span(info) })
+        });
+        layers.map(Vec::from_iter).collect()
     }
 
     fn layers(&self) -> BTreeSet<u64> {

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-pub(crate) use header::{Excerpt, Header};
+pub(crate) use header::{Excerpt, Header, Shaped};
 pub(crate) use layers::Layers;
 
 /// Opens a safetensors file, and checks its header against its length.

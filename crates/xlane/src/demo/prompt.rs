@@ -8,7 +8,7 @@ use fsm_comm::{CacheSpec, DType, Tensor, limits};
 use hixl_exec::Piece;
 
 use crate::blocks::permutation;
-use crate::cache;
+use crate::cache::{self, Shaped};
 use crate::content::Content;
 use crate::output::count;
 
@@ -64,7 +64,8 @@ impl Prompt {
     /// Both workers lay the tensors out as the file does.
     fn from_file(path: &Path) -> Result<Self> {
         let (file, header) = cache::open(path)?;
-        let mut layers = header.spans_by_layer();
+        let spans = |layer: Vec<Shaped<'_>>| layer.into_iter().map(|it| it.span).collect();
+        let mut layers: Vec<Vec<_>> = header.by_layer().into_iter().map(spans).collect();
         let (tensors, layer_count) =
             (count(header.tensor_count(), "tensor"), count(layers.len(), "layer"));
         // The header follows as one more, so that the whole file arrives.

@@ -1,16 +1,18 @@
 //! The demo's two workers: a prefill process that pushes layers, and this one, which waits for them.
 
 use std::ffi::OsString;
+use std::ops::Range;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use fsm_comm::{Cache, CacheId, Cluster, ClusterId, Key, LeaseEnd, Remote, View};
+use fsm_comm::{Cache, CacheId, Cluster, ClusterId, Key, Lease, LeaseEnd, Remote, View};
 use hixl_exec::{Access, Region, Secret};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::prompt::{Prompt, Stack};
+use super::trace::now;
 use crate::child::{Child, Family, Role};
 use crate::content::Content;
 use crate::flags::Link;
@@ -82,7 +84,10 @@ impl Role for Prefill {
     fn answer(&mut self, request: Request) -> Result<Value> {
         Ok(match request {
             Request::Address => json!(self.0.cluster.address().to_string()),
-            Request::Push => json!(self.push()?),
+            Request::Push => {
+                let began = now();
+                json!((self.push()?, began..now()))
+            }
         })
     }
 }
@@ -101,50 +106,61 @@ impl Prefill {
     }
 }
 
-/// One hand-over, timed from the moment that the prefill process is told to push.
 pub(super) struct HandOver {
     pub(super) path: hixl_exec::Path,
-    pub(super) first_layer: Duration,
-    pub(super) all_layers: Duration,
+    /// From the moment that the prefill process is told to push.
+    pub(super) time: Range<Duration>,
+    pub(super) pushing: Range<Duration>,
+    /// Of the layers that were watched.
+    pub(super) arrivals: Vec<Duration>,
+}
+
+impl HandOver {
+    pub(super) fn first_layer(&self) -> Duration {
+        *self.arrivals.first().unwrap_or(&self.time.end) - self.time.start
+    }
+
+    pub(super) fn all_layers(&self) -> Duration {
+        self.time.end - self.time.start
+    }
 }
 
 pub(super) struct Decode {
     worker: Worker,
     prefill: Child<Prefill>,
+    /// How many of the first layers are waited for one by one, which takes a wake-up for each.
+    watched_layers: usize,
 }
 
 impl Decode {
-    pub(super) fn start(plan: &Plan) -> Result<Self> {
+    pub(super) fn start(plan: &Plan, watch_all_layers: bool) -> Result<Self> {
         let family = Family::new()?;
         let mut prefill = family.spawn::<Prefill>("the prefill process", plan)?;
         let worker = Worker::new(plan, family.secret()?, DECODE, fsm_comm::Role::Decoder)?;
         worker.cluster.link(prefill.ask::<String>(&Request::Address)?, PATIENCE)?;
-        Ok(Self { worker, prefill })
+        Ok(Self { worker, prefill, watched_layers: if watch_all_layers { usize::MAX } else { 1 } })
     }
 
     pub(super) fn hand_over(&mut self) -> Result<HandOver> {
-        let Self { worker, prefill } = self;
+        let Self { worker, prefill, watched_layers } = self;
         let reserve = |(key, cache, stack): (Key, &Cache, &Stack)| {
             worker.cluster.reserve(key, cache.blocks(stack.destination_blocks.clone()), PATIENCE)
         };
         let leases = worker.stacks().map(reserve).collect::<Result<Vec<_>, _>>()?;
 
-        let began = Instant::now();
+        let began = now();
         prefill.post(&Request::Push)?;
-        // A prefill process that fails before it pushes says so in its reply, not through a lease.
-        let first_layer =
-            leases[0].wait_layer(0, Duration::from_secs(1)).ok().map(|()| began.elapsed());
-        let path: Option<_> = prefill.reply()?;
+        let arrivals = (leases.iter().zip(&worker.prompt.stacks))
+            .flat_map(|(lease, stack)| (0..stack.spec.layers()).map(move |layer| (lease, layer)))
+            .take(*watched_layers)
+            .map_while(|(lease, layer)| arrival(lease, layer, prefill))
+            .collect();
+        let (path, pushing): (Option<_>, _) = prefill.reply()?;
         for lease in leases {
             let end = lease.wait(PATIENCE)?.end;
             ensure!(end == LeaseEnd::Filled, "the cache did not all arrive: {end:?}");
         }
-        let all_layers = began.elapsed();
-        Ok(HandOver {
-            path: path.context("nothing moved")?,
-            first_layer: first_layer.unwrap_or(all_layers),
-            all_layers,
-        })
+        Ok(HandOver { path: path.context("nothing moved")?, time: began..now(), pushing, arrivals })
     }
 
     /// Whether every byte is in its place.
@@ -156,5 +172,18 @@ impl Decode {
     /// Zeroes the cache, so that only later hand-overs can pass [`Self::arrived`].
     pub(super) fn clear(&self) -> Result<()> {
         Content::Zeros.fill(&self.worker.region)
+    }
+}
+
+/// When `layer` has arrived, or nothing if it never will.
+fn arrival(lease: &Lease, layer: u32, prefill: &Child<Prefill>) -> Option<Duration> {
+    loop {
+        // A prefill process that fails before it pushes says so in its reply, not through a lease.
+        let is_last_chance = lease.has_ended() || prefill.has_replied();
+        match lease.wait_layer(layer, Duration::from_millis(100)) {
+            Ok(()) => return Some(now()),
+            Err(_) if is_last_chance => return None,
+            Err(_) => {}
+        }
     }
 }

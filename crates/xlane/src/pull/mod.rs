@@ -13,7 +13,7 @@ use hixl_exec::{Error, ErrorKind, Path};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use self::download::Download;
-use self::out_file::OutFile;
+pub(crate) use self::out_file::OutFile;
 use crate::cache::{Excerpt, Header, Layers};
 use crate::flags::{self, Link};
 use crate::offer;

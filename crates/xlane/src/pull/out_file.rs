@@ -17,7 +17,7 @@ use tempfile::TempPath;
 /// What any program asks for; the umask takes away the rest.
 const NEW_FILE_MODE: u32 = 0o666;
 
-pub(super) struct OutFile {
+pub(crate) struct OutFile {
     file: File,
     /// The hidden name, on a file system that has no files without one.
     draft: Option<TempPath>,
@@ -27,7 +27,7 @@ pub(super) struct OutFile {
 
 impl OutFile {
     /// Fails now for whatever would keep the finished file from taking its place.
-    pub(super) fn create(path: &Path) -> Result<Self> {
+    pub(crate) fn create(path: &Path) -> Result<Self> {
         Self::create_with(path, unnamed_file)
     }
 
@@ -55,11 +55,11 @@ impl OutFile {
         }
     }
 
-    pub(super) fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+    pub(crate) fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.file.write_all(bytes)
     }
 
-    pub(super) fn commit(self) -> io::Result<()> {
+    pub(crate) fn commit(self) -> io::Result<()> {
         self.file.sync_all()?;
         let draft = match self.draft {
             Some(draft) => draft,

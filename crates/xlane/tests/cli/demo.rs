@@ -6,6 +6,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::harness::*;
+use crate::timeline::{Timeline, end, start};
 
 #[test]
 fn the_sample_goes_through_the_demo_on_every_path() {
@@ -15,6 +16,20 @@ fn the_sample_goes_through_the_demo_on_every_path() {
         assert_says(&report, "60 tensors in 30 layers");
         assert_says(&report, &format!("path      {path}:"));
         assert_says(&report, "verified  all 1341752 bytes");
+    }
+}
+
+#[test]
+fn the_trace_has_each_layer_of_each_transfer() {
+    let folder = Folder::new();
+    xlane("demo --trace").arg(folder.path("trace")).arg(SAMPLE).succeeds();
+    let timeline = Timeline::read(&folder.path("trace"));
+    let (transfers, pushes) =
+        (&timeline.tracks["decode/transfers"], &timeline.tracks["prefill/pushes"]);
+    let last_layers = timeline.named("decode/arrivals", "layer 29");
+    assert_eq!([transfers.len(), pushes.len(), last_layers.len()], [6; 3]);
+    for ((transfer, push), layer) in transfers.iter().zip(pushes).zip(last_layers) {
+        assert!([start(transfer), start(push), start(layer), end(transfer)].is_sorted());
     }
 }
 

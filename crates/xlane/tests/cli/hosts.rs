@@ -10,7 +10,7 @@ use xlane_tests::hosts::{Host, Network};
 use crate::harness::*;
 
 /// [`xlane`], on `host`.
-fn xlane_on(host: &Host, args: &str) -> Command {
+pub(crate) fn xlane_on(host: &Host, args: &str) -> Command {
     let here = xlane(args);
     let mut there = host.command(here.get_program());
     there.args(here.get_args()).env_clear().env("PATH", std::env::var_os("PATH").unwrap());

@@ -140,6 +140,21 @@ impl Peer {
         transfer::start(&self.link, Call::new(Op::Write, local, remote, pieces, options.into()))
     }
 
+    /// A blocking read or write that gives its handle after about `patience`, ended or not. It is for
+    /// an interpreter, which must look for signals, and is quicker than a start and a wait.
+    #[doc(hidden)]
+    pub fn attempt(
+        &self,
+        is_write: bool,
+        (local, remote): (&Region, &RemoteRegion),
+        pieces: &[Piece],
+        options: Options,
+        patience: Duration,
+    ) -> Result<Pending<Receipt>> {
+        let op = if is_write { Op::Write } else { Op::Read };
+        transfer::attempt(&self.link, Call::new(op, local, remote, pieces, options), patience)
+    }
+
     /// Waits at most `patience` until a transfer with this `notification` could start without
     /// waiting for room, and says whether it could. Another thread may take the room first.
     pub fn has_room(&self, notification: Option<&[u8]>, patience: Duration) -> bool {

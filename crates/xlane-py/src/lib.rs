@@ -17,6 +17,7 @@ mod owned;
 mod peer;
 mod queue;
 mod region;
+mod transfers;
 mod waiting;
 mod words;
 
@@ -46,6 +47,7 @@ mod _native {
         queue::{Queue, Scheduler},
         region::Region,
         run_command,
+        transfers::Transfers,
     };
 
     #[pymodule_init]

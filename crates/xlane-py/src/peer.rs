@@ -1,7 +1,6 @@
 use std::time::Duration;
 
-use hixl_exec::{Options, Path, Pending, Priority};
-use pyo3::intern;
+use hixl_exec::{Options, Path, Pending, Piece, Priority};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use xlane_core::Deadline;
@@ -11,7 +10,7 @@ use crate::handle::{Handle, Operation};
 use crate::memory::{with_bytes, with_pieces};
 use crate::owned::Owned;
 use crate::region::Region;
-use crate::waiting::{aside, in_slices};
+use crate::waiting::{SLICE, aside, in_slices};
 use crate::words::{Word, seconds};
 
 /// How long a peer has to take the last messages of a link that is closed.
@@ -91,14 +90,14 @@ pub(crate) struct Peer {
 
 /// The arguments of a read or a write: whether it writes, the local region, the remote one, the
 /// pieces, the timeout, the notification and the priority.
-type Call<'py> = (
+pub(crate) type Call<'py> = (
     bool,
     Bound<'py, PyAny>,
     Bound<'py, PyAny>,
     Bound<'py, PyAny>,
     f64,
     Option<Bound<'py, PyAny>>,
-    Bound<'py, PyString>,
+    Option<Bound<'py, PyString>>,
 );
 
 impl Peer {
@@ -107,13 +106,17 @@ impl Peer {
         Self { encrypted: peer.is_encrypted(), peer: Owned::new(peer), address, transport }
     }
 
-    /// Starts a transfer and gives it to `then`, all without the interpreter lock.
-    fn begin<T: Send>(
+    pub(crate) fn transfer(&self, py: Python<'_>, call: Call<'_>) -> Result<Receipt> {
+        finish(py, self.begin(py, call, Some(SLICE))?).map(Receipt::from)
+    }
+
+    /// Starts a transfer and, with `patience`, waits so long for it, all without the interpreter lock.
+    fn begin(
         &self,
         py: Python<'_>,
         call: Call<'_>,
-        then: impl FnOnce(Pending<hixl_exec::Receipt>) -> T + Send,
-    ) -> Result<T> {
+        patience: Option<Duration>,
+    ) -> Result<Pending<hixl_exec::Receipt>> {
         let (write, local, remote, pieces, timeout, notify, priority) = call;
         let (peer, local) = (self.peer.get()?, Region::inside(&local)?);
         let not_remote =
@@ -123,17 +126,18 @@ impl Peer {
         let notify = notify.map(|payload| with_bytes(&payload, <[u8]>::to_vec)).transpose()?;
         let timeout = wait_for_room(py, peer, notify.as_deref(), seconds(timeout)?)?;
         let mut options = Options::new(timeout);
-        // Reading a string allocates under the stable ABI, so the default is known by identity.
-        if !priority.is(intern!(py, "bulk")) {
+        if let Some(priority) = priority {
             options = options.priority(Priority::parse(&priority.to_cow()?)?);
         }
         if let Some(payload) = notify {
             options = options.notify(payload);
         }
-        let start = if write { hixl_exec::Peer::start_write } else { hixl_exec::Peer::start_read };
-        Ok(with_pieces(&pieces, |pieces| {
-            py.detach(|| start(peer, local, remote, pieces, options).map(then))
-        })??)
+        let begin = |pieces: &[Piece]| match patience {
+            Some(patience) => peer.attempt(write, (local, remote), pieces, options, patience),
+            None if write => peer.start_write(local, remote, pieces, options),
+            None => peer.start_read(local, remote, pieces, options),
+        };
+        Ok(with_pieces(&pieces, |pieces| py.detach(|| begin(pieces)))??)
     }
 }
 
@@ -173,19 +177,9 @@ impl Peer {
         })??)
     }
 
-    fn transfer(&self, py: Python<'_>, call: Call<'_>) -> Result<Receipt> {
-        // Most small transfers end here, with the interpreter lock released only once.
-        const AT_ONCE: Duration = Duration::from_millis(1);
-        let pending = self.begin(py, call, |pending| {
-            pending.finishes_within(AT_ONCE);
-            pending
-        })?;
-        finish(py, pending).map(Receipt::from)
-    }
-
     fn start(&self, py: Python<'_>, call: Call<'_>) -> Result<Handle> {
         let convert = |py: Python<'_>, receipt| Ok(Py::new(py, Receipt::from(receipt))?.into_any());
-        self.begin(py, call, |pending| Handle::new(Operation::new(pending, convert)))
+        Ok(Handle::new(Operation::new(self.begin(py, call, None)?, convert)))
     }
 
     fn notify(&self, py: Python<'_>, payload: &Bound<'_, PyAny>, timeout: f64) -> Result<()> {

@@ -10,7 +10,7 @@ use xlane_core::Deadline;
 use crate::errors::Result;
 
 /// The longest that a signal's handler is kept waiting.
-const SLICE: Duration = Duration::from_millis(20);
+pub(crate) const SLICE: Duration = Duration::from_millis(20);
 
 /// Calls `wait` with short times until it gives something, or until `timeout` has passed.
 pub(crate) fn in_slices<T: Send>(

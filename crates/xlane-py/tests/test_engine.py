@@ -1,3 +1,4 @@
+import inspect
 import logging
 import pickle
 import queue
@@ -29,6 +30,15 @@ def test_pieces_move_both_ways_with_a_notification(transport):
         b.peers()[0].notify(bytearray(b"back"))
         assert a.notifications(60) == [(b.address, b"back")]
         assert a.stats()["bytes_read"] == 2
+
+
+@pytest.mark.parametrize("name", ["read", "write"])
+def test_a_blocking_call_takes_what_its_start_takes(name):
+    def parameters(method):
+        after_self = list(inspect.signature(method).parameters.values())[1:]
+        return [(each.name, each.kind, each.default) for each in after_self]
+
+    assert parameters(getattr(xlane.Peer, name)) == parameters(getattr(xlane.Peer, f"start_{name}"))
 
 
 ROWS = [[0, 100, 5], [20, 7, 3]]

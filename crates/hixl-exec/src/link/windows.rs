@@ -94,7 +94,9 @@ impl Link {
                 && self.check().is_ok()
         };
         let mut used = self.windows.used.lock();
-        !self.windows.freed.wait_while_for(&mut used, full, patience).timed_out()
+        // Looking first spares a reading of the clock.
+        !full(&mut used)
+            || !self.windows.freed.wait_while_for(&mut used, full, patience).timed_out()
     }
 
     fn take_room(

@@ -15,6 +15,7 @@ mod serve;
 mod write;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use direct_job::DirectJob;
 pub(crate) use job::{HeldJob, Job, Spec};
@@ -85,6 +86,19 @@ pub(crate) fn start(link: &Arc<Link>, call: Call<'_>) -> Result<Pending<Receipt>
 /// Runs a transfer to its end.
 pub(crate) fn run(link: &Arc<Link>, call: Call<'_>) -> Result<Receipt> {
     submit(link, call, true)?.wait()
+}
+
+/// Runs a transfer for about `patience` at most, and leaves what remains to the engine.
+pub(crate) fn attempt(
+    link: &Arc<Link>,
+    call: Call<'_>,
+    patience: Duration,
+) -> Result<Pending<Receipt>> {
+    let transfer = submit(link, call, true)?;
+    if transfer.is_finished() || transfer.finishes_within(patience) {
+        return Ok(transfer);
+    }
+    Ok(transfer.timed_by(&link.core.runtime.timers))
 }
 
 fn submit(link: &Arc<Link>, call: Call<'_>, blocking: bool) -> Result<Pending<Receipt>> {

@@ -2,8 +2,10 @@ from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import Any, Literal, final
 
-from typing_extensions import TypeAlias
+from typing_extensions import Self, TypeAlias
 
+from . import _region
+from ._arguments import Integers, Priority
 from ._errors import Error
 from ._queue import Status
 from ._remote import Key, Window
@@ -57,6 +59,35 @@ class RemoteRegion:
     @property
     def nbytes(self) -> int: ...
 
+class Transfers:
+    def __new__(cls, peer: Peer, engine: object, /) -> Self: ...
+    def read(
+        self,
+        local: _region.Region,
+        remote: RemoteRegion,
+        pieces: Integers,
+        timeout: float = 30.0,
+        *,
+        notify: bytes | None = None,
+        priority: Priority = "bulk",
+    ) -> Receipt:
+        """Copies `pieces` from `remote` to `local`. However it ends, nothing lands afterwards."""
+
+    def write(
+        self,
+        local: _region.Region,
+        remote: RemoteRegion,
+        pieces: Integers,
+        timeout: float = 30.0,
+        *,
+        notify: bytes | None = None,
+        priority: Priority = "bulk",
+    ) -> Receipt:
+        """Copies `pieces` from `local` to `remote`. However it ends, `local` can then be reused.
+
+        After an `UnconfirmedError` the write may still complete, with the original bytes only.
+        """
+
 # The rest is private to the package.
 
 Part: TypeAlias = tuple[Cache, bytes | int, Window]
@@ -109,7 +140,6 @@ class Peer:
     transport: Literal["shm", "tcp", "ucx", "hixl"]
     encrypted: bool
     def region(self, name: str, timeout: float) -> RemoteRegion: ...
-    def transfer(self, call: Call) -> Receipt: ...
     def start(self, call: Call) -> Handle: ...
     def notify(self, payload: bytes, timeout: float) -> None: ...
     def check(self) -> None: ...

@@ -10,7 +10,7 @@ from ._native import Receipt, RemoteRegion
 from ._region import Region
 
 
-class Peer(Closing):
+class Peer(_native.Transfers, Closing):
     """A link to another engine. It works both ways, and any number of threads may share it.
 
     A transfer's `pieces` are rows of a local offset, a remote offset and a length. A contiguous
@@ -39,35 +39,6 @@ class Peer(Closing):
     def region(self, name: str, timeout: float = DEFAULT_TIMEOUT) -> RemoteRegion:
         """Looks up the peer's region called `name`."""
         return self._native.region(name, timeout)
-
-    def read(
-        self,
-        local: Region,
-        remote: RemoteRegion,
-        pieces: Integers,
-        timeout: float = DEFAULT_TIMEOUT,
-        *,
-        notify: bytes | None = None,
-        priority: Priority = "bulk",
-    ) -> Receipt:
-        """Copies `pieces` from `remote` to `local`. However it ends, nothing lands afterwards."""
-        return self._native.transfer((False, local, remote, pieces, timeout, notify, priority))
-
-    def write(
-        self,
-        local: Region,
-        remote: RemoteRegion,
-        pieces: Integers,
-        timeout: float = DEFAULT_TIMEOUT,
-        *,
-        notify: bytes | None = None,
-        priority: Priority = "bulk",
-    ) -> Receipt:
-        """Copies `pieces` from `local` to `remote`. However it ends, `local` can then be reused.
-
-        After an `UnconfirmedError` the write may still complete, with the original bytes only.
-        """
-        return self._native.transfer((True, local, remote, pieces, timeout, notify, priority))
 
     def start_read(
         self,

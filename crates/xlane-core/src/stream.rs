@@ -77,6 +77,11 @@ pub trait Stream: Send + Sync + fmt::Debug {
         false
     }
 
+    /// If the stream runs its commands on a thread, and the caller shares that thread's core, moves
+    /// the caller to another. This is for a thread that is going to wake often.
+    #[doc(hidden)]
+    fn keep_off_core(&self) {}
+
     /// Starts no more commands, and holds the running one at its next [`YieldPoint`], until
     /// [`unpark`](Self::unpark), an abort, or the stream's drop. Nothing is lost or run twice.
     ///

@@ -180,7 +180,16 @@ fn two_submitters_each_wait_for_their_own_command() {
 
 #[test]
 fn nothing_is_launched_once_suspend_returns() {
-    model(Level::One, 1, |rig| {
+    suspend_beside_a_submission(1);
+}
+
+#[test]
+fn suspend_waits_for_a_command_that_was_never_pending() {
+    suspend_beside_a_submission(2);
+}
+
+fn suspend_beside_a_submission(threshold: u32) {
+    model(Level::One, threshold, |rig| {
         rig.submit(1);
         let submitter = rig.spawn(|rig| rig.submit(2));
         rig.queue.suspend(never()).unwrap();

@@ -7,7 +7,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+use xlane_device::host::leave_core;
 
 /// How long a thread keeps polling after its last activity, before it sleeps.
 pub(crate) const SPIN: Duration = Duration::from_micros(50);
@@ -86,12 +86,7 @@ pub(super) fn leave_crowded_core() {
         return;
     }
     NO_MOVE_BEFORE.set(Some(now + MOVE_EVERY));
-    let (Ok(allowed), here) = (sched_getaffinity(None), sched_getcpu()) else { return };
-    if here < CpuSet::MAX_CPU && runnable_threads().is_some_and(|count| count <= allowed.count()) {
-        let mut others = allowed;
-        others.unset(here);
-        // If this fails, there is nothing to undo.
-        let _ = sched_setaffinity(None, &others).and_then(|()| sched_setaffinity(None, &allowed));
+    if leave_core(|cores| runnable_threads().is_some_and(|count| count <= cores)) {
         TAKEN_IN_A_ROW.set(0);
     }
 }

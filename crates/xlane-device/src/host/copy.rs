@@ -4,6 +4,7 @@ use std::hint::black_box;
 
 use xlane_core::CopyRange;
 
+pub(super) use self::arch::prefetch_to_write;
 use super::{View, ViewMut};
 
 const LINE: usize = 64;
@@ -196,4 +197,6 @@ mod arch {
     pub(super) fn finish_streaming() {}
 
     pub(super) fn prefetch(_: *const u8) {}
+
+    pub(in crate::host) fn prefetch_to_write(_: *const u8) {}
 }

@@ -7,6 +7,7 @@ mod available;
 mod brake;
 #[expect(unsafe_code)]
 mod copy;
+mod cores;
 mod crew;
 mod event;
 mod export;
@@ -31,6 +32,8 @@ use std::sync::Arc;
 pub use available::available_memory;
 #[doc(hidden)]
 pub use copy::{Stores, copy_instructions, copy_ranges, gather, scatter};
+#[doc(hidden)]
+pub use cores::leave_core;
 #[doc(hidden)]
 pub use io::{MAX_VECTORS, has_input, read_process, receive, send, set_low_water};
 pub use launch::Block;

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
-use std::{fmt, hint, mem, thread};
+use std::{fmt, hint, mem, ptr, thread};
 
 use crossbeam::utils::CachePadded;
 use parking_lot::{Mutex, MutexGuard};
@@ -17,6 +17,8 @@ use xlane_core::{
 };
 
 use super::brake::Brake;
+use super::copy::prefetch_to_write;
+use super::cores::Seat;
 use super::crew::Crew;
 use super::event::HostEvent;
 use super::launch::HostLaunch;
@@ -30,6 +32,7 @@ const ABORT_CHECK: Duration = Duration::from_millis(5);
 /// The least time between two visits to the queue. A thread that took each tiny command as it came
 /// would pull the submitter's cache lines away every time, and slow it threefold.
 const GATHER: Duration = Duration::from_micros(4);
+const PLACES_AHEAD: usize = 4;
 
 pub(super) struct HostStream(Arc<Shared>);
 
@@ -38,7 +41,7 @@ struct Shared {
     queue: CachePadded<Mutex<Queue>>,
     /// What the thread has taken from `queue` and not yet started. Only a recall competes for it,
     /// and locks it first, as the thread does.
-    taken: Mutex<VecDeque<Waiting>>,
+    taken: CachePadded<Mutex<VecDeque<Waiting>>>,
     /// Changed with `queue` locked: raised by one for each command, and by one more for the stream's
     /// drop, and lowered by a recall.
     submitted: CachePadded<Progress>,
@@ -47,6 +50,7 @@ struct Shared {
     /// The first command that did not complete, or 0. It is written before `finished` counts it.
     first_failed: AtomicU64,
     brake: Arc<Brake>,
+    seat: Seat,
 }
 
 #[derive(Default)]
@@ -61,6 +65,15 @@ struct Waiting {
     command: Command,
     /// Its place in the order of the stream's unit.
     ticket: u64,
+}
+
+impl Queue {
+    fn push(&mut self, waiting: Waiting) {
+        // The stream's thread has read these places, and each must be taken back from its cache.
+        // Unless that is begun early, the submitter waits for it at the unlock.
+        let place = ptr::from_ref(self.waiting.push_back_mut(waiting));
+        prefetch_to_write(place.wrapping_add(PLACES_AHEAD).cast());
+    }
 }
 
 impl HostStream {
@@ -128,6 +141,7 @@ impl Shared {
     /// Runs the commands that were waiting, and says whether there were any.
     fn run_batch(&self, crew: &mut Crew) -> bool {
         let start = Instant::now();
+        self.seat.take();
         loop {
             match self.run_next(crew) {
                 None => return false,
@@ -210,7 +224,7 @@ impl Stream for HostStream {
     fn submit(&self, command: Command, deadline: Deadline) -> Result<Sequence, Refused<Command>> {
         match self.admit(&command, deadline) {
             Ok(mut queue) => {
-                queue.waiting.push_back(Waiting { command, ticket: self.0.brake.draw_ticket() });
+                queue.push(Waiting { command, ticket: self.0.brake.draw_ticket() });
                 let number = self.0.submitted.get() + 1;
                 self.0.submitted.set(number);
                 Ok(Sequence(number))
@@ -277,6 +291,10 @@ impl Stream for HostStream {
 
     fn is_resting(&self) -> bool {
         self.0.brake.is_resting()
+    }
+
+    fn keep_off_core(&self) {
+        self.0.seat.avoid();
     }
 
     fn park(&self, deadline: Deadline) -> Result<()> {

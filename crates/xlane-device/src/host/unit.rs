@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
+use crossbeam::utils::CachePadded;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use xlane_core::{Result, Stream};
 
@@ -28,7 +29,8 @@ pub struct Unit(Arc<Turnstile>);
 
 #[derive(Debug)]
 struct Turnstile {
-    tickets: AtomicU64,
+    /// Submitters write it for each command, and streams read the rest for each.
+    tickets: CachePadded<AtomicU64>,
     /// The least ticket that waits, and whether a stream has the unit: copies, for polling, of
     /// what `line` decides.
     first: AtomicU64,
@@ -42,7 +44,8 @@ struct Turnstile {
 pub(super) struct Turn {
     turnstile: Arc<Turnstile>,
     thread: OnceLock<ThreadId>,
-    ticket: AtomicU64,
+    /// Written for each command, and so kept from what submitters read.
+    ticket: CachePadded<AtomicU64>,
     is_held: AtomicBool,
 }
 

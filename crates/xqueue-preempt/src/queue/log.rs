@@ -107,10 +107,9 @@ impl Log {
         })
     }
 
-    pub(super) fn push(&mut self, work: Work, flags: Flags) -> Sequence {
+    pub(super) fn push(&mut self, work: Work, flags: Flags) {
         self.submitted += 1;
         self.pending.push_back(Job { number: self.submitted, flags, work });
-        Sequence(self.submitted)
     }
 
     pub(super) fn backlog(&self) -> u64 {
@@ -195,6 +194,18 @@ impl Log {
         Some(task)
     }
 
+    /// Numbers a new command and begins its launch, if that is the next task and is news to nobody.
+    /// A run of tiny commands is a third quicker for never being pending.
+    pub(super) fn begin_direct_launch(&mut self, command: &Command, flags: Flags) -> Option<u64> {
+        let is_flowing = !self.in_flight.is_empty() && self.pending.is_empty() && !self.is_parked;
+        let is_next = is_flowing && self.task.is_none() && self.has_room_for(flags);
+        (is_next && !matches!(command, Command::WaitFor { .. })).then(|| {
+            self.window.start();
+            self.submitted += 1;
+            *self.task.insert(self.submitted)
+        })
+    }
+
     pub(super) fn end_task(&mut self) {
         self.task = None;
     }
@@ -226,18 +237,22 @@ impl Log {
 
     fn may_launch(&self, role: Role) -> bool {
         let Some(job) = self.pending.front() else { return false };
+        self.has_room_for(job.flags)
+            && (role == Role::Worker || matches!(job.work, Work::Command(_)))
+            && self.awaited().is_none()
+    }
+
+    fn has_room_for(&self, flags: Flags) -> bool {
         let could_overtake = || {
             let is_deactivatable = |it: &Launched| it.flags.contains(Flags::DEACTIVATABLE);
             self.level > Level::One
-                && job.flags.is_empty()
+                && flags.is_empty()
                 && self.in_flight.iter().any(is_deactivatable)
         };
         !self.is_stopped()
             && !self.is_stream_full
             && self.in_flight.len()
-                < self.window.limit(self.level > Level::One && !job.flags.is_empty())
-            && (role == Role::Worker || matches!(job.work, Work::Command(_)))
-            && self.awaited().is_none()
+                < self.window.limit(self.level > Level::One && !flags.is_empty())
             && !could_overtake()
     }
 

@@ -1,5 +1,6 @@
 //! Streaming stores on x86-64.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::{LINE, Streamer};
@@ -28,6 +29,13 @@ pub(super) fn finish_streaming() {
 pub(super) fn prefetch(at: *const u8) {
     // SAFETY: every x86-64 processor has SSE, and a prefetch never faults.
     unsafe { _mm_prefetch::<_MM_HINT_T0>(at.cast()) }
+}
+
+#[inline]
+pub(in crate::host) fn prefetch_to_write(at: *const u8) {
+    // SAFETY: a prefetch never faults, and an x86-64 processor that lacks this one ignores it. The
+    // intrinsic would need a target feature, without which it only reads.
+    unsafe { asm!("prefetchw [{}]", in(reg) at, options(nostack, preserves_flags, readonly)) }
 }
 
 macro_rules! stream_lines {

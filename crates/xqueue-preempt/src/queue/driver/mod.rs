@@ -92,7 +92,17 @@ impl Queue {
         if let Some(error) = &state.log.ended {
             return Err(Refused::new(error.clone(), work));
         }
-        let sequence = state.log.push(work, flags);
+        let sequence = Sequence(state.log.submitted + 1);
+        match work {
+            Work::Command(command)
+                if let Some(number) = state.log.begin_direct_launch(&command, flags) =>
+            {
+                drop(state);
+                state = self.launch(number, flags, command);
+                self.end_task(&mut state);
+            }
+            work => state.log.push(work, flags),
+        }
         let backlog = self.advance(state, Role::Caller).log.backlog();
         // The window may only seem full. Ever fewer looks cost little if it really is.
         if backlog.is_power_of_two() {
@@ -234,11 +244,7 @@ impl Queue {
         while let Some(task) = state.log.begin_task(role) {
             drop(state);
             state = self.perform(task);
-            state.log.end_task();
-            if state.log.first_unlaunched() > state.wake_after {
-                state.wake_after = u64::MAX;
-                self.changed.notify_all();
-            }
+            self.end_task(&mut state);
         }
         if role != Role::Worker
             && (state.log.needs_worker() || state.is_closing || self.has_news(&state))
@@ -246,6 +252,14 @@ impl Queue {
             self.needed.notify_all();
         }
         state
+    }
+
+    fn end_task(&self, state: &mut State) {
+        state.log.end_task();
+        if state.log.first_unlaunched() > state.wake_after {
+            state.wake_after = u64::MAX;
+            self.changed.notify_all();
+        }
     }
 
     /// Does `task`, and only then takes the lock, to note what came of it.

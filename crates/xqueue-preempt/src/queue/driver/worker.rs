@@ -60,7 +60,12 @@ impl Queue {
                 self.needed.wait_until(state, Deadline::after(Duration::MAX))
             }
             Some(_) if let Some(pause) = state.log.pause() => {
+                let will_launch = state.log.backlog() > 0;
                 drop(state);
+                // Otherwise a submitter does the launching, and is the one to be left in peace.
+                if will_launch {
+                    self.stream.keep_off_core();
+                }
                 sync::sleep(pause);
                 self.look(u64::MAX)
             }

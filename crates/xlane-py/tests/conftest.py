@@ -68,6 +68,7 @@ def interrupt():
                 timer.start()
                 wait()
         finally:
+            timer.cancel()
             timer.join()
             signal.signal(signal.SIGINT, previous)
 

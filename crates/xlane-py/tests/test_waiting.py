@@ -89,7 +89,9 @@ WAITS = {
     "read": lambda f: f.peer.read(*f.read, timeout=math.inf),
     "write": lambda f: f.peer.write(*f.read, timeout=math.inf),
     "notify": lambda f: f.peer.notify(b"x", math.inf),
-    "room": lambda f: [f.peer.start_write(*f.read, math.inf, bytes(1 << 20)) for _ in range(9)],
+    "room": lambda f: [
+        f.peer.start_write(*f.read, math.inf, notify=bytes(1 << 20)) for _ in range(9)
+    ],
     "handle": lambda f: f.peer.start_read(*f.read, timeout=math.inf).wait(),
     "region": lambda f: f.peer.region("kv", math.inf),
     "connect": lambda f: f.engine.connect(f.peer.address, math.inf),

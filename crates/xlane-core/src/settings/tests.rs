@@ -4,6 +4,8 @@ use std::os::unix::ffi::OsStrExt;
 use super::*;
 
 const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs");
+/// Of the C headers' own macros, which are no variables.
+const MACRO_PREFIX: &str = "XLANE_SHMEM";
 
 fn read<T>(variable: &Variable<T>, value: &str) -> Result<Option<T>> {
     variable.interpret(Some(value.into()))
@@ -38,7 +40,8 @@ fn the_other_pages_name_no_variable_that_is_unknown() {
         let text = fs::read_to_string(&page).unwrap();
         let words = text.split(|it: char| !it.is_ascii_uppercase() && it != '_');
         let names = Vec::from_iter(words.filter(|word| !word.ends_with('_')));
-        assert_eq!(warnings(&names.join(" "), ""), [""; 0], "in {}", page.display());
+        let unknown = warnings(&names.join(" "), MACRO_PREFIX);
+        assert_eq!(unknown, [""; 0], "in {}", page.display());
     }
 }
 

@@ -10,7 +10,9 @@ use crate::workspace::Workspace;
 use crate::{suites, venv};
 
 pub(crate) const PYTEST: &str = "pytest==9.2.0";
-const TOOLS: [&str; 4] = ["ruff==0.17.8", "mypy==2.5.0", PYTEST, venv::NUMPY];
+/// The tests read the metrics with its parser.
+pub(crate) const PROMETHEUS: &str = "prometheus-client==0.27.0";
+const TOOLS: [&str; 5] = ["ruff==0.17.8", "mypy==2.5.0", PYTEST, PROMETHEUS, venv::NUMPY];
 pub(crate) const PACKAGE: &str = "crates/xlane-py";
 
 fn dir(workspace: &Workspace) -> PathBuf {

@@ -47,6 +47,7 @@ mod error;
 mod layout;
 pub mod limits;
 mod machine;
+mod meters;
 mod names;
 mod report;
 #[cfg(test)]
@@ -59,7 +60,7 @@ pub use cluster::{
     Part, RegionRange, Remote, Transfer, View,
 };
 pub use error::{Error, Fault, Result};
-pub use hixl_exec::{self, Access, Address, Engine, Path, Region, Secret, xlane_device};
+pub use hixl_exec::{self, Access, Address, Engine, Path, Region, Secret, metrics, xlane_device};
 pub use layout::{CacheSpec, Order, Strides, Tensor};
 pub use names::{CacheId, ClusterId, Key, RequestId, Role};
 pub use report::{

@@ -44,6 +44,7 @@ mod link;
 mod lockfree;
 mod mail;
 mod memory;
+mod meters;
 mod options;
 mod outcome;
 mod peer;
@@ -71,4 +72,4 @@ pub use xlane_core::{
 pub use xlane_device;
 pub use xlane_device::hixl::{Endpoint as HixlEndpoint, Protocol as HixlProtocol};
 pub use xlane_device::host::HostMemory;
-pub use xlane_net::{Address, Secret};
+pub use xlane_net::{Address, Secret, metrics};

@@ -41,6 +41,11 @@ impl TimeLimit {
         Self { timeout, deadline: Deadline::after(timeout) }
     }
 
+    /// How long it has run: one that started now would end so much later.
+    pub(crate) fn elapsed(self) -> Duration {
+        Deadline::after(self.timeout).instant() - self.deadline.instant()
+    }
+
     pub(crate) fn error(self) -> Error {
         Error::new(ErrorKind::Timeout, format_args!("timed out after {:?}", self.timeout))
     }

@@ -5,8 +5,11 @@ use crate::Path;
 use crate::link::Link;
 use crate::memory::Registry;
 
-const FLOWS: usize = Flow::Copied as usize + 1;
-const PATHS: usize = Path::Ucx as usize + 1;
+const FLOWS: usize = Flow::Served as usize + 1;
+pub(crate) const PATHS: [Path; Path::Ucx as usize + 1] = {
+    use Path::*;
+    [Local, Pooled, CrossMemory, Ring, Tcp, Ipc, Hixl, Ucx]
+};
 
 /// Counts since an engine started, or since one link was made.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -45,7 +48,7 @@ pub struct Stats {
     pub quarantined_regions: u64,
     /// Bytes in `quarantined_regions`.
     pub quarantined_bytes: u64,
-    by_path: [u64; PATHS],
+    by_path: [u64; PATHS.len()],
 }
 
 impl Stats {
@@ -56,12 +59,14 @@ impl Stats {
 }
 
 /// Which way counted bytes went.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Flow {
     Read,
     Written,
     Received,
     Copied,
+    /// Read by a peer, on a path where this end takes part. Only the metrics have these.
+    Served,
 }
 
 #[derive(Clone, Copy)]
@@ -76,7 +81,7 @@ pub(crate) enum Event {
 #[derive(Default)]
 pub(crate) struct Counters {
     transfers: [AtomicU64; FLOWS],
-    bytes: [[AtomicU64; PATHS]; FLOWS],
+    bytes: [[AtomicU64; PATHS.len()]; FLOWS],
     failures: AtomicU64,
     notifications: AtomicU64,
     messages_sent: AtomicU64,
@@ -98,15 +103,24 @@ impl Counters {
         count.fetch_add(1, Ordering::Relaxed);
     }
 
+    pub(crate) fn transfers(&self, flow: Flow) -> u64 {
+        self.transfers[flow as usize].load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn bytes(&self, flow: Flow, path: Path) -> u64 {
+        self.bytes[flow as usize][path as usize].load(Ordering::Relaxed)
+    }
+
     /// The counts, with the present state of `links` and `registry`.
     pub(crate) fn snapshot(&self, links: &[Arc<Link>], registry: &Registry) -> Stats {
         let (regions, grants) = registry.counts();
         let (quarantined_regions, quarantined_bytes) = registry.quarantine.counts();
         let get = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
         let bytes = |flow: Flow| self.bytes[flow as usize].iter().map(get).sum();
+        let flows = [Flow::Read, Flow::Written, Flow::Received, Flow::Copied];
         Stats {
-            reads: get(&self.transfers[Flow::Read as usize]),
-            writes: get(&self.transfers[Flow::Written as usize]),
+            reads: self.transfers(Flow::Read),
+            writes: self.transfers(Flow::Written),
             failures: get(&self.failures),
             bytes_read: bytes(Flow::Read),
             bytes_written: bytes(Flow::Written),
@@ -115,7 +129,7 @@ impl Counters {
             notifications: get(&self.notifications),
             messages_sent: get(&self.messages_sent),
             messages_received: get(&self.messages_received),
-            by_path: std::array::from_fn(|path| self.bytes.iter().map(|it| get(&it[path])).sum()),
+            by_path: PATHS.map(|path| flows.iter().map(|&flow| self.bytes(flow, path)).sum()),
             pending: links.iter().map(|link| link.pending_transfers()).sum(),
             peers: links.iter().filter(|link| link.is_established()).count() as u64,
             regions,

@@ -3,6 +3,8 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
+use crate::Escaped;
+
 /// The result of any fallible xlane call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -59,8 +61,11 @@ pub enum ErrorKind {
 }
 
 /// A failure: a [kind](ErrorKind), and one line that gives the cause and its numbers.
+///
+/// The line may quote a peer or a file, so control characters and marks of direction are displayed
+/// as escapes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[error("{message}")]
+#[error("{}", Escaped(message))]
 pub struct Error {
     kind: ErrorKind,
     message: Box<str>,
@@ -182,6 +187,14 @@ mod tests {
         let error = Error::new(ErrorKind::Device, "no context");
         assert_eq!(error.driver_code(), None);
         assert_eq!(error.with_driver_code(107_002).context("key 7").driver_code(), Some(107_002));
+    }
+
+    #[test]
+    fn a_message_is_one_line_that_cannot_steer_a_terminal() {
+        // As from the wire, where no constructor has seen it.
+        let message = "a\n\x1b[2J\u{202e}".into();
+        let error = Error { kind: ErrorKind::Io, message, driver_code: None };
+        assert_eq!(error.context("peer").to_string(), r"peer: a\n\u001b[2J\u202e");
     }
 
     #[test]

@@ -11,7 +11,11 @@ mod deadline;
 mod device;
 mod dtype;
 mod error;
+mod escape;
 pub mod limits;
+#[doc(hidden)]
+pub mod meter;
+pub mod metrics;
 mod range;
 mod rank;
 #[doc(hidden)]
@@ -23,6 +27,8 @@ pub use deadline::Deadline;
 pub use device::{Capabilities, Device, DeviceId, Importer, Memory, MemoryKind};
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Refused, Result};
+#[doc(hidden)]
+pub use escape::Escaped;
 #[doc(hidden)]
 pub use range::RangeSet;
 pub use range::{CopyRange, OutOfBounds, span};

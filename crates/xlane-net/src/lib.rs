@@ -13,6 +13,7 @@ mod connection;
 pub mod descriptors;
 mod encryption;
 mod handshake;
+pub mod metrics;
 pub mod rendezvous;
 mod secret;
 mod server;

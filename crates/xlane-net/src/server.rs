@@ -33,7 +33,7 @@ const GRACE: Duration = Duration::from_millis(500);
 /// A bound socket, which a [`Server`] accepts from.
 #[derive(Debug)]
 pub struct Listener {
-    socket: OwnedFd,
+    pub(crate) socket: OwnedFd,
     bound: Option<SocketAddr>,
 }
 
@@ -81,6 +81,25 @@ impl Listener {
     /// The IP address and port that a TCP listener has.
     pub fn bound(&self) -> Option<SocketAddr> {
         self.bound
+    }
+
+    /// The next caller, if one is waiting.
+    pub(crate) fn accept(&self) -> Option<OwnedFd> {
+        match accept_with(&self.socket, SocketFlags::CLOEXEC) {
+            Ok(socket) => return Some(socket),
+            Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED | Errno::INVAL) => {}
+            Err(cause) => {
+                // Most likely no descriptor is free. The caller stays in the backlog.
+                tracing::warn!("{}", Error::io("cannot accept a connection", cause));
+                thread::sleep(Duration::from_millis(100));
+            }
+        }
+        None
+    }
+
+    /// Frees its port at once, and wakes the thread that polls it with a hang-up.
+    pub(crate) fn stop(&self) {
+        let _ = shutdown(&self.socket, Shutdown::Both);
     }
 }
 
@@ -136,14 +155,8 @@ impl Shared {
             if poll(&mut ready, None).is_ok() && ready[0].revents().contains(PollFlags::HUP) {
                 return;
             }
-            match accept_with(&listener.socket, SocketFlags::CLOEXEC) {
-                Ok(socket) => self.admit(Connection::new(socket, listener.bound.is_none())),
-                Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => {}
-                Err(cause) => {
-                    // Most likely no descriptor is free. The caller stays in the backlog.
-                    tracing::warn!("{}", Error::io("cannot accept a connection", cause));
-                    thread::sleep(Duration::from_millis(100));
-                }
+            if let Some(socket) = listener.accept() {
+                self.admit(Connection::new(socket, listener.bound.is_none()));
             }
         }
     }
@@ -188,10 +201,7 @@ impl Shared {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // Shutting a listener down frees its port at once, and wakes the thread that polls it.
-        for listener in &self.shared.listeners {
-            let _ = shutdown(&listener.socket, Shutdown::Both);
-        }
+        self.shared.listeners.iter().for_each(Listener::stop);
         for thread in self.threads.drain(..) {
             let _ = thread.join();
         }

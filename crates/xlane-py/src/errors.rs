@@ -3,6 +3,8 @@
 use std::fmt;
 
 use pyo3::prelude::*;
+use pyo3::types::PyString;
+use xlane_core::Escaped;
 
 use crate::words::snake_case;
 
@@ -107,4 +109,10 @@ impl From<xlane_core::Error> for Failure {
     fn from(error: xlane_core::Error) -> Self {
         fsm_comm::Error::from(error).into()
     }
+}
+
+/// For messages that are made in Python.
+#[pyfunction]
+pub(crate) fn escaped(text: &Bound<'_, PyString>) -> String {
+    Escaped(text.to_string_lossy()).to_string()
 }

@@ -12,6 +12,7 @@ mod handle;
 mod heap;
 mod logs;
 mod memory;
+mod metrics;
 #[expect(unsafe_code)]
 mod owned;
 mod peer;
@@ -39,10 +40,12 @@ mod _native {
         bell::Bell,
         cluster::{Cache, Cluster, Layers, Remote, Spec},
         engine::Engine,
+        errors::escaped,
         handle::Handle,
         heap::{Element, Heap, Team, unique_id},
         logs::{Logs, unknown_variables},
         memory::{Array, borrow, pooled},
+        metrics::{MetricsServer, render_metrics},
         peer::{Peer, Receipt, RemoteRegion},
         queue::{Queue, Scheduler},
         region::Region,

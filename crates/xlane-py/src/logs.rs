@@ -10,6 +10,7 @@ use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::prelude::*;
+use xlane_core::Escaped;
 
 use crate::bell::Mailbox;
 use crate::errors::Result;
@@ -75,7 +76,7 @@ impl<S: Subscriber> Layer<S> for Forward {
         let mut line = Line::default();
         event.record(&mut line);
         let source = event.metadata().target().split("::").next().unwrap_or_default();
-        records.post((level, source, line.message + &line.fields));
+        records.post((level, source, Escaped(line.message + &line.fields).to_string()));
     }
 }
 

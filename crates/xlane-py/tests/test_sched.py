@@ -159,7 +159,7 @@ def test_top_is_plain_when_piped_and_live_on_a_terminal(machine):
         title, header, row = machine.says("top --interval 10ms").splitlines()
         assert title == "policy priority, 1 queue"
         assert header.split()[:4] == ["queue", "name", "device", "state"]
-        assert row.split()[:4] == [queue.id, "red\ufffd[31m\ufffdline", "host", "idle"]
+        assert row.split()[:4] == [queue.id, r"red\u001b[31m\nline", "host", "idle"]
 
         screen, terminal = pty.openpty()
         machine.start(machine.command("top --interval 10ms"), stdout=terminal)

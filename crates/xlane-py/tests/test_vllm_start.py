@@ -105,6 +105,7 @@ def test_workers_listen_on_loopback_or_take_consecutive_ports() -> None:
     assert Settings.parse({}).for_worker(3) == Settings(listen="127.0.0.1:0", advertise=None)
     settings = Settings.parse({"listen": "[::1]:7000", "advertise": "localhost:9000"})
     assert settings.for_worker(3) == Settings(listen="[::1]:7003", advertise="localhost:9003")
+    assert Settings.parse({"metrics": "[::1]:9400"}).for_worker(3).metrics == "[::1]:9403"
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import socket
 import time
 from collections.abc import Iterator
@@ -10,6 +11,8 @@ from typing import Any, Callable
 
 import pytest
 from vllm_stand_in import Instance, Request, Shape, run
+
+from xlane import StaleError
 
 PROMPT = list(range(100, 114))
 SHAPE = Shape()
@@ -131,6 +134,30 @@ def test_a_lease_that_nobody_claims_expires_and_fails_a_late_load(
     run(decode)
     assert (decode.failed, decode.failed_blocks) == ({"a"}, set(request.blocks[1:4]))
     assert decode.scheduler.loadable(request, 4) == 0
+
+
+def test_each_worker_serves_metrics_until_it_closes(
+    start: Start, caplog: pytest.LogCaptureFixture
+) -> None:
+    caplog.set_level("INFO", "vllm.xlane")
+    prefill = start(Shape(ranks=2), metrics="127.0.0.1:0")
+    ports = re.findall(r"metrics at http://127.0.0.1:(\d+)/metrics", caplog.text)
+    assert len(set(ports)) == 2
+    with socket.create_connection(("127.0.0.1", ports[1])) as caller:
+        caller.sendall(b"GET /metrics HTTP/1.1\r\n\r\n")
+        assert b"\nxlane_leases{" in b"".join(iter(lambda: caller.recv(1 << 16), b""))
+    prefill.close()
+    for port in ports:
+        socket.create_server(("127.0.0.1", int(port))).close()
+
+
+def test_what_a_caller_supplies_cannot_forge_a_line_of_the_log(
+    start: Start, caplog: pytest.LogCaptureFixture
+) -> None:
+    name, shown = 'a"\\\n\x1b[2J\u202e', r'a"\\n\u001b[2J\u202e'
+    start().receive(name, PROMPT, {"do_remote_prefill": True})
+    assert f"xlane loads nothing for {shown}: " in caplog.text
+    assert str(StaleError(f"the prefill at {name}")) == f"the prefill at {shown}"
 
 
 def test_samples_that_share_a_ticket_each_load_it(start: Start) -> None:

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-use hixl_exec::{Engine, EngineBuilder};
+use hixl_exec::{Engine, EngineBuilder, metrics};
 use serde::{Deserialize, Serialize};
 use xlane_core::settings;
+
+use crate::output::note;
 
 /// How two engines may reach each other.
 #[derive(Args, Clone, Copy, Default, Serialize, Deserialize)]
@@ -30,6 +32,21 @@ pub(crate) struct Encryption {
     /// Encrypt TCP connections, as XLANE_TLS=1 does; both ends must
     #[arg(long)]
     pub(crate) tls: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Metrics {
+    /// Serve Prometheus metrics at HOST:PORT, or at a PORT of loopback; it asks for no secret
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<String>,
+}
+
+impl Metrics {
+    /// Serves until the result is dropped. Standard output is left to the command's results.
+    pub(crate) fn serve(&self) -> Result<Option<metrics::Server>> {
+        let server = self.metrics.as_ref().map(metrics::serve).transpose()?;
+        Ok(server.inspect(|it| note(format_args!("metrics at http://{}/metrics", it.address()))))
+    }
 }
 
 impl Encryption {

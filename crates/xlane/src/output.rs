@@ -1,16 +1,27 @@
-//! Printing that survives a closed pipe.
+//! Printing that survives a closed pipe, and in which no peer or file can steer the terminal.
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use comfy_table::{Row, Table, presets};
+use comfy_table::{Table, presets};
 use serde::Serialize;
+use xlane_core::Escaped;
 
-/// Prints a line of results. A reader that has left changes neither the work nor the exit status.
-pub(crate) fn say(line: impl Display) -> Result<()> {
-    match writeln!(io::stdout(), "{line}") {
+/// Prints lines of results. All but the breaks between them is escaped, so a name that could hold
+/// one must be [`Escaped`] already.
+pub(crate) fn say(lines: impl Display) -> Result<()> {
+    write(String::from_iter(lines.to_string().split('\n').map(|it| format!("{}\n", Escaped(it)))))
+}
+
+pub(crate) fn clear_screen() -> Result<()> {
+    write("\x1b[H\x1b[2J")
+}
+
+/// A reader that has left changes neither the work nor the exit status.
+fn write(text: impl AsRef<[u8]>) -> Result<()> {
+    match io::stdout().write_all(text.as_ref()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to standard output"),
     }
@@ -20,14 +31,16 @@ pub(crate) fn say_json(row: &impl Serialize) -> Result<()> {
     say(serde_json::to_string(row)?)
 }
 
-pub(crate) fn say_table(rows: impl IntoIterator<Item = impl Into<Row>>) -> Result<()> {
+pub(crate) fn say_table(
+    rows: impl IntoIterator<Item = impl IntoIterator<Item = impl Display>>,
+) -> Result<()> {
+    let rows = rows.into_iter().map(|row| Vec::from_iter(row.into_iter().map(Escaped)));
     say(Table::new().load_style(presets::NOTHING).add_rows(rows).trim_fmt())
 }
 
 /// Prints exactly one line on standard error, whatever a file name brings into it.
 pub(crate) fn note(message: impl Display) {
-    let line = message.to_string().replace(char::is_control, " ");
-    let _ = writeln!(io::stderr(), "xlane: {line}");
+    let _ = io::stderr().write_all(format!("xlane: {}\n", Escaped(message)).as_bytes());
 }
 
 /// A time in the unit that suits it.

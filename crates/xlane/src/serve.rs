@@ -8,7 +8,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::cache;
-use crate::flags::{Encryption, Link, Transport};
+use crate::flags::{Encryption, Link, Metrics, Transport};
 use crate::offer::Offer;
 use crate::output::say;
 use crate::storage::Storage;
@@ -31,10 +31,13 @@ pub(crate) struct Serve {
     storage: Storage,
     #[command(flatten)]
     encryption: Encryption,
+    #[command(flatten)]
+    metrics: Metrics,
 }
 
 impl Serve {
     pub(crate) fn run(self) -> Result<()> {
+        let _metrics = self.metrics.serve()?;
         let (file, header) = cache::open(&self.file)?;
         self.storage.ensure_room(header.file_len(), 0, "serve a smaller file")?;
         let Self { transport, encryption, .. } = self;

@@ -1,7 +1,7 @@
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use xlane_core::{Device, Error, ErrorKind, Level, Priority, Result, Stream, limits};
+use xlane_core::{Device, Error, ErrorKind, Level, Priority, Result, Stream, limits, meter};
 
 use crate::queue::{Log, Queue};
 use crate::scheduler::{Enrolment, Identity};
@@ -97,7 +97,11 @@ fn start_worker(
     device: Option<Arc<dyn Device>>,
 ) -> Result<thread::JoinHandle<()>> {
     let (report, reported) = mpsc::channel();
+    let Identity { name, device: device_name, .. } = &enrolment.identity;
+    let (theirs, names) = (queue.clone(), meter::admit([name, device_name]));
     let work = move || {
+        // The worker lasts until the last command has ended, which the handle may not.
+        let _metrics = meter::enrol(move |sheet| theirs.report(&names, sheet));
         let bound = device.as_ref().map_or(Ok(()), |device| device.bind_thread());
         if bound.is_ok() {
             enrolment.join(&queue);

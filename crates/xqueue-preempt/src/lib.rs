@@ -43,8 +43,12 @@ pub use hints::Hints;
 pub use policy::{Builtin, Decision, Policy, QueueId, QueueState};
 pub use queue::{Flags, Status, Window};
 pub use scheduler::Scheduler;
+#[cfg(not(feature = "machine"))]
+pub use xlane_core::metrics;
 pub use xlane_core::{
     Command, Deadline, Device, DeviceId, Error, ErrorKind, Event, Level, Refused, Result, Sequence,
     Stream, YieldPoint,
 };
+#[cfg(feature = "machine")]
+pub use xlane_net::metrics;
 pub use xqueue::XQueue;

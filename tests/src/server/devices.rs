@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
-use hixl_exec::{Result, Stats};
+use hixl_exec::{Result, metrics};
 use xlane_device::{Capabilities, Device, DeviceId};
 
 use super::Server;
@@ -53,9 +54,18 @@ impl Server {
         self.regions[name].device().to_string()
     }
 
+    /// The regions and their bytes, once the metrics agree with the engine's own counts.
     pub(crate) fn quarantined(&self) -> (u64, u64) {
-        let Stats { quarantined_regions, quarantined_bytes, .. } = self.engine.stats();
-        (quarantined_regions, quarantined_bytes)
+        let start = Instant::now();
+        loop {
+            let (stats, text) = (self.engine.stats(), metrics::render());
+            let (regions, bytes) = (stats.quarantined_regions, stats.quarantined_bytes);
+            let has = |name, value| text.contains(&format!("\nxlane_quarantined_{name} {value}\n"));
+            if has("regions", regions) && has("bytes", bytes) {
+                return (regions, bytes);
+            }
+            assert!(start.elapsed().as_secs() < 10, "{regions} regions of {bytes} bytes: {text}");
+        }
     }
 
     pub(crate) fn steer(&self, control: Control) {

@@ -6,7 +6,7 @@ use xshell::{Shell, cmd};
 use crate::workspace::Workspace;
 use crate::{python, suites, venv};
 
-const PACKAGES: [&str; 2] = ["transformers==5.27.1", python::PYTEST];
+const PACKAGES: [&str; 3] = ["transformers==5.27.1", python::PYTEST, python::PROMETHEUS];
 
 pub(super) fn run(workspace: &Workspace) -> Result<()> {
     let (sh, python) = (&workspace.sh, environment(&workspace.sh)?);

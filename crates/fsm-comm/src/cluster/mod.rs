@@ -20,6 +20,7 @@ use std::time::Duration;
 use hixl_exec::{Access, Address, Engine, Registered};
 use parking_lot::Mutex;
 use xlane_core::ErrorKind;
+use xlane_core::meter::{self, Enrolled};
 
 pub use self::cache::{Cache, Location, View};
 pub use self::events::Events;
@@ -46,6 +47,7 @@ pub struct Cluster {
     driver: Arc<Driver>,
     watcher: Arc<Watcher>,
     running: Mutex<Option<Running>>,
+    _metrics: Enrolled,
 }
 
 struct Running {
@@ -92,7 +94,9 @@ impl ClusterBuilder {
             move || driver.run()
         })?;
         let running = Mutex::new(Some(Running { thread, _claim: claim }));
-        Ok(Cluster { id, engine, driver, watcher: Arc::default(), running })
+        let theirs = driver.clone();
+        let _metrics = meter::enrol(move |sheet| theirs.report(sheet));
+        Ok(Cluster { id, engine, driver, watcher: Arc::default(), running, _metrics })
     }
 }
 

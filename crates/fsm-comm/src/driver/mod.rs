@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 use hixl_exec::{Access, Channel, Engine, Grant, Region};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use xlane_core::meter::Sheet;
 
 use self::bell::{Bell, Token};
 use self::connections::Connections;
@@ -82,6 +83,11 @@ impl Driver {
             }
             result
         })
+    }
+
+    pub(crate) fn report(&self, sheet: &mut Sheet) {
+        let state = self.state.lock();
+        state.machine.report(state.waiters.unread_events(), sheet);
     }
 
     /// Closes the machine. [`run`](Self::run) returns once its requests have stopped.

@@ -76,6 +76,12 @@ impl<M: Clone> Leases<M> {
         self.get(id).requests.insert(request);
     }
 
+    /// For each lease, whether it is a reservation, and how many blocks it has.
+    pub(super) fn sizes(&self) -> impl Iterator<Item = (bool, usize)> + Clone {
+        let is_reservation = |lease: &Lease<M>| matches!(lease.progress, Progress::Reservation(_));
+        self.by_id.values().map(move |lease| (is_reservation(lease), lease.side.span.blocks.len()))
+    }
+
     #[cfg(test)]
     pub(super) fn count(&self) -> usize {
         self.by_id.len().max(self.by_key.len())
@@ -292,6 +298,7 @@ impl<M: Clone> Machine<M> {
         self.stores.release(&mut side);
         let cache = side.cache.expect("a lease is on a cache");
         let reservation = matches!(progress, Progress::Reservation(_));
+        self.meters.count_lease(&end);
         let report = LeaseReport { key, cache, blocks: side.span.blocks, reservation, end };
         self.actions.push_back(Action::LeaseEnded(id, report));
     }

@@ -31,6 +31,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use xlane_core::ErrorKind;
+use xlane_core::meter::Sheet;
 
 pub(crate) use self::action::{Action, CallId, LeaseId, LinkId, Opening};
 use self::asks::Asked;
@@ -44,6 +45,7 @@ use self::stores::Stores;
 pub(crate) use self::stores::{Side, StoreId};
 use self::timers::{Timer, Timers};
 use crate::limits::UNREAD_EVENTS;
+use crate::meters::{Census, Meters};
 use crate::wire::{self, Body, Card, Exchange};
 use crate::{ClusterId, Error, Event, RequestId, Result, Role};
 
@@ -64,6 +66,7 @@ pub(crate) struct Machine<M> {
     stores: Stores<M>,
     leases: Leases<M>,
     requests: FxHashMap<RequestId, Box<Open<M>>>,
+    meters: Meters,
 }
 
 impl<M: Clone> Machine<M> {
@@ -83,6 +86,7 @@ impl<M: Clone> Machine<M> {
             stores: Stores::default(),
             leases: Leases::default(),
             requests: FxHashMap::default(),
+            meters: Meters::default(),
         }
     }
 
@@ -143,6 +147,11 @@ impl<M: Clone> Machine<M> {
         self.closed && self.requests.is_empty()
     }
 
+    pub(crate) fn report(&self, unread_events: usize, sheet: &mut Sheet) {
+        self.meters.report(sheet);
+        Census { links: self.links(), leases: self.leases.sizes(), unread_events }.report(sheet);
+    }
+
     fn check_open(&self) -> Result<()> {
         if self.closed { Err(closed()) } else { Ok(()) }
     }
@@ -175,6 +184,9 @@ impl<M: Clone> Machine<M> {
     }
 
     fn emit(&mut self, event: Event) {
+        if let Event::Finished(report) = &event {
+            self.meters.count_request(report);
+        }
         self.actions.push_back(Action::Emit(event));
     }
 }

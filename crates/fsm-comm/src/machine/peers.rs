@@ -113,6 +113,7 @@ impl<M: Clone> Machine<M> {
         bytes: Option<u64>,
     ) {
         let took = self.now - began;
+        self.meters.durations[phase as usize].observe(took);
         self.peer(peer).stats.record(phase, took, bytes);
     }
 

@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use xlane_core::Deadline;
+use xlane_core::meter::{self, Enrolled};
 
 use super::Resident;
 use crate::link::Neighbour;
 use crate::memory::Key;
+use crate::meters::report_quarantined;
 
 /// A live peer returns a loan within the first pause or two. The rest keep a frozen one cheap.
 const FIRST_PAUSE: Duration = Duration::from_micros(500);
@@ -83,7 +85,8 @@ impl Quarantine {
     pub(super) fn count(self: &Arc<Self>, bytes: u64) -> Counted {
         self.regions.fetch_add(1, Ordering::Relaxed);
         self.bytes.fetch_add(bytes, Ordering::Relaxed);
-        Counted { quarantine: self.clone(), bytes }
+        let _metrics = meter::enrol(move |sheet| report_quarantined(sheet, 1, bytes));
+        Counted { quarantine: self.clone(), bytes, _metrics }
     }
 
     /// The closed regions whose memory is still held, and their bytes.
@@ -96,6 +99,7 @@ impl Quarantine {
 pub(super) struct Counted {
     quarantine: Arc<Quarantine>,
     bytes: u64,
+    _metrics: Enrolled,
 }
 
 impl Drop for Counted {

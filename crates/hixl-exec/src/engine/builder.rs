@@ -5,7 +5,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use xlane_core::limits::{self, Limit};
 use xlane_core::settings::{self, SHORTEST_PEER_TIMEOUT, USUAL_PEER_TIMEOUT};
-use xlane_core::{Error, ErrorKind, Result};
+use xlane_core::{Error, ErrorKind, Result, meter};
 use xlane_net::{Address, Listener, Secret, Server};
 
 use super::{Core, Engine, Running};
@@ -16,7 +16,7 @@ use crate::mail::Mailroom;
 use crate::memory::Registry;
 use crate::runtime::Runtime;
 use crate::wire::Card;
-use crate::{CallerPath, DevicePath, HixlEndpoint, Transport};
+use crate::{CallerPath, DevicePath, HixlEndpoint, Transport, meters};
 
 /// The settings of an [`Engine`]. One that is given here wins over its `XLANE_*` variable.
 #[derive(Clone, Debug)]
@@ -185,12 +185,15 @@ impl EngineBuilder {
             gatherings: Default::default(),
             samples: Default::default(),
             counters: Default::default(),
+            meters: Default::default(),
             links: Mutex::new(Some(HashMap::new())),
         });
         let theirs = core.clone();
         let server =
             Server::start(listeners, secret, move |caller| setup::accept(&theirs, caller))?;
-        Ok(Engine(Arc::new(Running { core, server: Mutex::new(Some(server)) })))
+        let theirs = core.clone();
+        let _metrics = meter::enrol(move |sheet| meters::report(&theirs, sheet));
+        Ok(Engine(Arc::new(Running { core, server: Mutex::new(Some(server)), _metrics })))
     }
 }
 

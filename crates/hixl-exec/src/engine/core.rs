@@ -11,6 +11,7 @@ use crate::link::setup::Gatherings;
 use crate::link::{Doubts, LINGER, Link};
 use crate::mail::Mailroom;
 use crate::memory::{Node, Registry};
+use crate::meters::Meters;
 use crate::pending::TimeLimit;
 use crate::runtime::Runtime;
 use crate::stats::Counters;
@@ -32,6 +33,7 @@ pub(crate) struct Core {
     pub(crate) gatherings: Gatherings,
     pub(crate) samples: Samples,
     pub(crate) counters: Counters,
+    pub(crate) meters: Meters,
     /// Every link that has not been released, until the engine closes.
     pub(super) links: Mutex<Option<HashMap<LinkId, Arc<Link>>>>,
 }
@@ -64,7 +66,7 @@ impl Core {
         let _dropped_after_unlocking = self.links.lock().as_mut().map(|it| it.remove(&link.id));
     }
 
-    pub(super) fn links(&self) -> Vec<Arc<Link>> {
+    pub(crate) fn links(&self) -> Vec<Arc<Link>> {
         self.links.lock().iter().flat_map(HashMap::values).cloned().collect()
     }
 

@@ -9,6 +9,7 @@ use std::{fmt, thread};
 pub use builder::EngineBuilder;
 pub(crate) use builder::{Tuning, check_count};
 use parking_lot::Mutex;
+use xlane_core::meter::Enrolled;
 use xlane_core::{CopyRange, Error, Priority, Result};
 use xlane_net::{Address, Server};
 
@@ -29,6 +30,7 @@ struct Running {
     core: Arc<Core>,
     /// `None` once the engine is closed.
     server: Mutex<Option<Server>>,
+    _metrics: Enrolled,
 }
 
 impl Running {

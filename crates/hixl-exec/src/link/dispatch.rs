@@ -129,6 +129,6 @@ impl Link {
     }
 }
 
-fn peer_hung_up() -> Error {
+pub(super) fn peer_hung_up() -> Error {
     Error::new(ErrorKind::Disconnected, "the peer hung up")
 }

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use xlane_core::settings::SHORTEST_PEER_TIMEOUT;
 use xlane_core::{Deadline, Error, ErrorKind, Result};
 
+use super::dispatch::peer_hung_up;
 use super::lane::Lane;
 use super::pipe::{Pipe, peer_gone};
 use super::{Link, Neighbour};
@@ -274,7 +275,11 @@ impl Link {
 
     /// Lets no new request start. Gives the first reason that the link had to go down.
     fn mark_down(&self, why: Error) -> &Error {
-        let why = self.life.down.get_or_init(|| Error::new(ErrorKind::Disconnected, why));
+        let why = self.life.down.get_or_init(|| {
+            let was_lost = ![hung_up(), peer_hung_up(), engine_closed()].contains(&why);
+            self.core.meters.links_lost.fetch_add(was_lost.into(), Ordering::Relaxed);
+            Error::new(ErrorKind::Disconnected, why)
+        });
         self.life.word.revoke();
         self.wake_senders();
         why

@@ -44,6 +44,10 @@ pub(crate) fn local_socket_name(life: Life) -> String {
 }
 
 pub(crate) fn dial(core: &Arc<Core>, address: &Address, limit: TimeLimit) -> Result<Peer> {
+    try_dial(core, address, limit).inspect_err(|why| core.meters.connect_errors.count(why.kind()))
+}
+
+fn try_dial(core: &Arc<Core>, address: &Address, limit: TimeLimit) -> Result<Peer> {
     let setup = Setup { core, deadline: limit.deadline };
     core.has_room()?;
     let failed = |why: Error| why.context(format_args!("cannot connect to {address}"));

@@ -33,7 +33,7 @@ use crate::pending::{Pending, TimeLimit};
 use crate::plan::Plan;
 use crate::stats::{Event, Flow};
 use crate::wire::{Offer, Queue};
-use crate::{Options, Piece, Receipt, Region, RemoteRegion};
+use crate::{Options, Path, Piece, Receipt, Region, RemoteRegion};
 
 /// The most that a thread which must stay quick copies itself, rather than wake the movers.
 const QUICK_BYTES: u64 = 64 << 10;
@@ -43,6 +43,8 @@ const BLOCKING_BYTES: u64 = 512 << 10;
 const INLINE_BYTES: u64 = 16 << 10;
 /// With more transfers pending than this, small ones add up to bulk, and keep to the lanes.
 const INLINE_PENDING: u64 = 8;
+/// A pooled read of up to this much is not timed, as reading the clock would add a tenth to it.
+const UNTIMED_BYTES: u64 = 16 << 10;
 
 /// A transfer as its caller gave it.
 pub(crate) struct Call<'a> {
@@ -146,7 +148,7 @@ fn outcome_of(link: &Arc<Link>, op: Op, limit: TimeLimit) -> Result<Arc<Outcome<
     let (room, theirs) = (link.reserve_transfer(limit.deadline)?, link.clone());
     let outcome = Outcome::observed(move |result| {
         drop(room);
-        result.map(|receipt| done(&theirs, op, receipt)).map_err(|why| failed(&theirs, op, why))
+        result.map(|it| done(&theirs, op, it, limit)).map_err(|why| failed(&theirs, op, why))
     });
     if let Some(keeper) = link.keeper() {
         outcome.hold(keeper);
@@ -154,14 +156,18 @@ fn outcome_of(link: &Arc<Link>, op: Op, limit: TimeLimit) -> Result<Arc<Outcome<
     Ok(outcome)
 }
 
-fn done(link: &Link, op: Op, receipt: Receipt) -> Receipt {
+fn done(link: &Link, op: Op, receipt: Receipt, limit: TimeLimit) -> Receipt {
     let flow = if op == Op::Read { Flow::Read } else { Flow::Written };
     link.record(Event::Moved(flow, receipt.path, receipt.bytes));
+    if (op, receipt.path) != (Op::Read, Path::Pooled) || receipt.bytes > UNTIMED_BYTES {
+        link.core.meters.durations[flow as usize][receipt.path as usize].observe(limit.elapsed());
+    }
     receipt
 }
 
 fn failed(link: &Link, op: Op, why: Error) -> Error {
     link.record(Event::Failed);
+    link.core.meters.transfer_errors.count(why.kind());
     let what = if op == Op::Read { "read from" } else { "write to" };
     why.context(format_args!("{what} {}", link.peer.address))
 }

@@ -21,7 +21,7 @@ pub(super) fn start(read: Checked<'_>, own_bytes: u64) -> Result<Pending<Receipt
     let copied = fetch::try_now(&spec, source.as_ref(), own_bytes).transpose()?;
     let receipt = copied.map(|path| spec.plan.receipt(path));
     if let (Some(receipt), None) = (receipt, &notification) {
-        return Ok(Pending::settled(Ok(done(link, Op::Read, receipt))));
+        return Ok(Pending::settled(Ok(done(link, Op::Read, receipt, limit))));
     }
 
     let outcome = outcome_of(link, Op::Read, limit)?;

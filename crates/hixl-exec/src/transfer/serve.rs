@@ -13,21 +13,25 @@ use crate::stats::{Event, Flow};
 use crate::wire::{Frame, Queue, RequestId, Source};
 
 pub(crate) fn serve_read(link: &Arc<Link>, spec: Spec, inline: bool) {
-    let id = spec.id;
-    if spec.plan.bytes() <= if inline { INLINE_BYTES } else { 0 }
+    let (id, len) = (spec.id, spec.plan.bytes());
+    if len <= if inline { INLINE_BYTES } else { 0 }
         && let Some(packed) = spec.pack()
     {
         return match packed {
-            Ok(bytes) => link.send(&Frame::Data { id, bytes: &bytes }),
+            Ok(bytes) => {
+                link.send(&Frame::Data { id, bytes: &bytes });
+                link.record(Event::Moved(Flow::Served, link.stream_path(), len));
+            }
             Err(why) => answer(link, id, Err(why), None),
         };
     }
     let theirs = link.clone();
     let job = Job::new(spec, move |_, ended| {
         theirs.delist(id);
-        // The reader sees success for itself.
-        if ended.is_err() {
-            answer(&theirs, id, ended, None);
+        match ended {
+            // The reader sees success for itself.
+            Ok(path) => theirs.record(Event::Moved(Flow::Served, path, len)),
+            Err(_) => answer(&theirs, id, ended, None),
         }
     });
     link.enlist(id, Request::Feed(job.clone()));

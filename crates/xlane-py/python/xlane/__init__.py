@@ -40,6 +40,7 @@ from ._errors import (
 )
 from ._handles import Layers, Lease, Pending, Transfer
 from ._heap import Heap, unique_id
+from ._metrics import MetricsServer, metrics, serve_metrics
 from ._native import Array, Receipt, RemoteRegion, __version__
 from ._peer import Peer
 from ._queue import Hints, Queue, Scheduler
@@ -86,6 +87,7 @@ __all__ = [
     "LimitExceededError",
     "LinkInfo",
     "Lock",
+    "MetricsServer",
     "MismatchError",
     "NotFoundError",
     "OutOfBoundsError",
@@ -118,6 +120,8 @@ __all__ = [
     "VersionMismatchError",
     "WrongTypeError",
     "__version__",
+    "metrics",
     "pooled",
+    "serve_metrics",
     "unique_id",
 ]

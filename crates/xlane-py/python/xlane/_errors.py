@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import builtins
 
+from . import _native
+
 
 class Error(Exception):
     """Any failure of xlane."""
 
     fault: str | None = None
     """The check that a cache request failed, such as "block" or "dtype"."""
+
+    def __str__(self) -> str:
+        # It may quote a peer, which must not steer the terminal or forge a line of a log.
+        return _native.escaped(super().__str__())
 
 
 class InvalidArgumentError(Error, ValueError):

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use fsm_comm::{CacheSpec, DType, Tensor, limits};
 use hixl_exec::Piece;
+use xlane_core::Escaped;
 
 use crate::blocks::permutation;
 use crate::cache::{self, Shaped};
@@ -77,7 +78,7 @@ impl Prompt {
             alike.chunks((limits::CACHE_TENSORS.max() as usize / alike[0].len()).max(1))
         });
         Ok(Self {
-            description: format!("{tensors} in {layer_count} from {}", path.display()),
+            description: format!("{tensors} in {layer_count} from {}", Escaped(path.display())),
             content: Content::File(file),
             region_len: header.file_len(),
             stacks: stacks.map(Stack::of_spans).collect::<Result<_>>()?,

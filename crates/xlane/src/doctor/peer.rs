@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use hixl_exec::{Address, Engine, ErrorKind, Peer, Secret, Transport, checkup};
 use serde_json::{Value, json};
-use xlane_core::Deadline;
+use xlane_core::{Deadline, Escaped};
 use xlane_net::Connection;
 
 use super::{Finding, Kind, machine, reach, speed};
@@ -128,7 +128,7 @@ impl Examination {
         let Finding { name, detail, .. } = finding;
         match self.json {
             true => say_json(finding),
-            false => say(format_args!("{name:9}  {}  {detail}", finding.verdict())),
+            false => say(format_args!("{name:9}  {}  {}", finding.verdict(), Escaped(detail))),
         }
     }
 }

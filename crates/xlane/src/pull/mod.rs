@@ -15,7 +15,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use self::download::Download;
 pub(crate) use self::out_file::OutFile;
 use crate::cache::{Excerpt, Header, Layers};
-use crate::flags::{self, Link};
+use crate::flags::{self, Link, Metrics};
 use crate::offer;
 use crate::output::{self, count, say};
 use crate::storage::Device;
@@ -40,10 +40,13 @@ pub(crate) struct Pull {
     /// The longest wait for any one step, not for the whole file
     #[arg(long, default_value = "5s", value_parser = flags::timeout)]
     timeout: Duration,
+    #[command(flatten)]
+    metrics: Metrics,
 }
 
 impl Pull {
     pub(crate) fn run(self) -> Result<()> {
+        let _metrics = self.metrics.serve()?;
         self.pull().map_err(|failure| match failure.downcast_ref().map(Error::kind) {
             Some(ErrorKind::Timeout) => {
                 anyhow!("{failure:#}; if the server is only slow, raise --timeout")

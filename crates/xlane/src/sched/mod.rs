@@ -12,6 +12,7 @@ use signal_hook::iterator::Signals;
 use xqueue_preempt::machine::{Console, Secret, Server, Socket};
 use xqueue_preempt::{Builtin, ErrorKind};
 
+use crate::flags::Metrics;
 use crate::output::say;
 
 const POLICIES: &str = "priority, global-priority, shares[:MS], process-shares[:MS], deadline[:K], \
@@ -30,6 +31,8 @@ pub(crate) enum Sched {
 pub(crate) struct Serve {
     #[arg(long, default_value_t, help = format!("One of {POLICIES}"))]
     policy: Builtin,
+    #[command(flatten)]
+    metrics: Metrics,
     #[command(flatten)]
     place: Place,
 }
@@ -53,6 +56,7 @@ impl Sched {
 
 impl Serve {
     fn run(self) -> Result<()> {
+        let _metrics = self.metrics.serve()?;
         let (socket, mut stop) = (self.place.socket()?, Signals::new([SIGHUP, SIGINT, SIGTERM])?);
         let _server = Server::start(&socket, self.policy)?;
         say(format_args!("listening on {}", socket.path().display()))?;

@@ -12,10 +12,9 @@ use xqueue_preempt::machine::Overview;
 
 use super::Place;
 use crate::flags;
-use crate::output::{count, say, say_json, say_table, time};
+use crate::output::{clear_screen, count, say, say_json, say_table, time};
 use crate::stats::{micros, rounded};
 
-const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 /// How long the first view watches, so that it comes at once and still has a rate.
 const GLANCE: Duration = Duration::from_millis(200);
 
@@ -63,12 +62,11 @@ impl Top {
             if self.json {
                 rows.into_iter().try_for_each(|row| say_json(&row))?;
             } else {
-                let (clear, queues) = (if is_live { CLEAR_SCREEN } else { "" }, &now.0.queues);
-                say(format_args!(
-                    "{clear}policy {}, {}",
-                    now.0.policy,
-                    count(queues.len(), "queue")
-                ))?;
+                if is_live {
+                    clear_screen()?;
+                }
+                let queues = &now.0.queues;
+                say(format_args!("policy {}, {}", now.0.policy, count(queues.len(), "queue")))?;
                 let header = [
                     "queue", "name", "device", "state", "running", "priority", "share", "deadline",
                     "laxity",
@@ -105,13 +103,11 @@ impl<'a> Row<'a> {
     }
 
     fn cells(self, queue: &QueueState) -> [String; 9] {
-        // Names come from other processes, and must not steer the terminal.
-        let printable = |text: &str| text.replace(char::is_control, "\u{fffd}");
         let optional = |duration: Option<Duration>| duration.map_or("-".into(), time);
         [
             self.queue,
-            printable(self.name),
-            printable(self.device),
+            self.name.into(),
+            self.device.into(),
             self.state.into(),
             format!("{:.0}%", self.running_percent),
             self.priority.to_string(),

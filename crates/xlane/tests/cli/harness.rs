@@ -13,6 +13,7 @@ use rustix::pty::{self, OpenptFlags};
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub(crate) const SECRET: &str = "the tests' secret";
 pub(crate) const SAMPLE: &str =
     concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/smollm2-135m.kv.safetensors");
 
@@ -34,7 +35,7 @@ pub(crate) fn between_strangers(path: &str) -> &str {
 pub(crate) fn xlane(args: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_xlane"));
     command.args(args.split_whitespace()).env_clear();
-    command.env("HOME", "/dev/null").env("XLANE_SECRET", "the tests' secret");
+    command.env("HOME", "/dev/null").env("XLANE_SECRET", SECRET);
     // UCX would otherwise listen on every interface.
     command.env("UCX_NET_DEVICES", "lo");
     command

@@ -34,7 +34,7 @@ fn broken_files_are_refused_with_the_cause() {
         xlane("serve").arg(&file).fails(cause);
         xlane("demo").arg(&file).fails(cause);
     }
-    xlane("serve").arg(folder.path("two\nlines")).fails("two lines: No such file");
+    xlane("serve").arg(folder.path("two\nlines")).fails(r"two\nlines: No such file");
     xlane("serve").arg(folder.path("")).fails("not a regular file");
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::thread;
 
 use parking_lot::{Condvar, Mutex};
+use xlane_core::meter::{self, Metric, Sheet};
 use xlane_core::{Deadline, Error, ErrorKind, Result};
 use xlane_net::Connection;
 
@@ -15,7 +16,15 @@ use crate::QueueId;
 use crate::policy::Report;
 use crate::scheduler::{Authority, Identity, Member};
 
-pub(super) struct Client(Arc<Shared>);
+const LINKS: Metric = Metric::new(
+    "xlane_scheduler_links",
+    "Links with the machine's scheduler. While one is down, its queues run unscheduled.",
+);
+
+pub(super) struct Client {
+    shared: Arc<Shared>,
+    _metrics: meter::Enrolled,
+}
 
 struct Shared {
     socket: Socket,
@@ -55,7 +64,9 @@ impl Client {
         };
         let (theirs, thread) = (shared.clone(), thread::Builder::new().name("xlane-sched".into()));
         let started = thread.spawn(move || theirs.stay_joined(first));
-        started.map(|_| Self(shared)).map_err(|cause| Error::io("cannot join a scheduler", cause))
+        started.map_err(|cause| Error::io("cannot join a scheduler", cause))?;
+        let theirs = shared.clone();
+        Ok(Self { shared, _metrics: meter::enrol(move |sheet| theirs.report(sheet)) })
     }
 }
 
@@ -64,6 +75,12 @@ fn is_absence(error: &Error) -> bool {
 }
 
 impl Shared {
+    fn report(&self, sheet: &mut Sheet) {
+        let is_up = self.state.lock().connection.is_some();
+        sheet.gauge(LINKS, &[("state", "up")], is_up.into());
+        sheet.gauge(LINKS, &[("state", "down")], (!is_up).into());
+    }
+
     /// Dials, and tells of every queue. Gives the end to read from.
     fn connect(&self) -> Result<Connection> {
         let reader = self.socket.dial(Deadline::after(SILENCE))?;
@@ -132,14 +149,14 @@ impl Shared {
 
 impl Authority for Client {
     fn join(&self, QueueId { number, .. }: QueueId, identity: &Identity, member: Arc<dyn Member>) {
-        let mut state = self.0.state.lock();
+        let mut state = self.shared.state.lock();
         let enrolled = Enrolled { identity: identity.clone(), report: Report::default(), member };
         state.queues.insert(number, enrolled);
         state.send(&Request::Join(number, identity.clone()));
     }
 
     fn report(&self, QueueId { number, .. }: QueueId, report: Report) {
-        let mut state = self.0.state.lock();
+        let mut state = self.shared.state.lock();
         if let Some(queue) = state.queues.get_mut(&number) {
             queue.report = report;
             state.send(&Request::Report(number, report));
@@ -147,7 +164,7 @@ impl Authority for Client {
     }
 
     fn leave(&self, QueueId { number, .. }: QueueId) {
-        let mut state = self.0.state.lock();
+        let mut state = self.shared.state.lock();
         state.queues.remove(&number);
         state.send(&Request::Leave(number));
     }
@@ -155,9 +172,9 @@ impl Authority for Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        let mut state = self.0.state.lock();
+        let mut state = self.shared.state.lock();
         state.is_closed = true;
         state.connection.take().inspect(Connection::hang_up);
-        self.0.closed.notify_all();
+        self.shared.closed.notify_all();
     }
 }

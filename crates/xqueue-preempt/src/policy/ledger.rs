@@ -34,6 +34,10 @@ impl Ledger {
         &self.queues
     }
 
+    pub(crate) fn queue(&mut self, now: Duration, id: QueueId) -> Option<&QueueState> {
+        self.queues(now).iter().find(|queue| queue.id == id)
+    }
+
     /// Adds an idle queue that is not held.
     pub(crate) fn join(&mut self, now: Duration, id: QueueId, name: String, device: String) {
         self.leave(now, id);

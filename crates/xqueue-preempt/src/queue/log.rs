@@ -1,7 +1,7 @@
 //! All that a queue knows of its commands, and the rules for what happens to them next. It touches
 //! no stream and takes no lock.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -114,6 +114,13 @@ impl Log {
 
     pub(super) fn backlog(&self) -> u64 {
         self.pending.len() as u64
+    }
+
+    /// The jobs that are in the stream, or on their way to it.
+    pub(super) fn in_flight_count(&self) -> u64 {
+        let in_hand = self.task.filter(|&number| number <= self.submitted);
+        let numbers = self.in_flight.iter().map(|launched| launched.number).chain(in_hand);
+        BTreeSet::from_iter(numbers).len() as u64
     }
 
     /// The first job that is neither in the stream nor over.

@@ -7,8 +7,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
+use xlane_core::meter::{self, Enrolled, Sheet};
 use xlane_core::{Deadline, Error, Result};
 
+use super::meters::Meters;
 use super::{Authority, Identity};
 use crate::policy::{Ledger, Report};
 use crate::{Hints, Policy, QueueId, QueueState};
@@ -26,7 +28,10 @@ pub(crate) trait Member: Send + Sync {
     fn adopt(&self, hints: Hints);
 }
 
-pub(crate) struct Arbiter(Arc<Shared>);
+pub(crate) struct Arbiter {
+    shared: Arc<Shared>,
+    _metrics: Enrolled,
+}
 
 struct Shared {
     start: Instant,
@@ -38,19 +43,23 @@ struct State {
     ledger: Ledger,
     policy: Box<dyn Policy>,
     members: BTreeMap<QueueId, Arc<dyn Member>>,
+    meters: Meters,
     until: Option<Duration>,
     is_closed: bool,
 }
 
 impl Arbiter {
     pub(crate) fn start(policy: Box<dyn Policy>) -> Result<Self> {
-        let (ledger, members) = Default::default();
-        let state = Mutex::new(State { ledger, policy, members, until: None, is_closed: false });
+        let (ledger, members, meters) = Default::default();
+        let state =
+            Mutex::new(State { ledger, policy, members, meters, until: None, is_closed: false });
         let shared = Arc::new(Shared { start: Instant::now(), state, appointed: Condvar::new() });
         let (theirs, thread) =
             (shared.clone(), thread::Builder::new().name("xlane-schedule".into()));
         let started = thread.spawn(move || theirs.keep_appointments());
-        started.map(|_| Self(shared)).map_err(|cause| Error::io("cannot start a scheduler", cause))
+        started.map_err(|cause| Error::io("cannot start a scheduler", cause))?;
+        let theirs = shared.clone();
+        Ok(Self { shared, _metrics: meter::enrol(move |sheet| theirs.report(sheet)) })
     }
 
     pub(crate) fn set_policy(&self, policy: Box<dyn Policy>) {
@@ -58,7 +67,7 @@ impl Arbiter {
     }
 
     pub(crate) fn queues(&self) -> Vec<QueueState> {
-        self.0.state.lock().ledger.queues(self.0.start.elapsed()).to_vec()
+        self.shared.state.lock().ledger.queues(self.shared.start.elapsed()).to_vec()
     }
 
     /// Changes a queue's hints over its owner's head, if there is such a queue.
@@ -83,13 +92,13 @@ impl Arbiter {
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut State, Duration) -> T) -> T {
-        let mut state = self.0.state.lock();
-        let (now, before) = (self.0.start.elapsed(), state.until);
+        let mut state = self.shared.state.lock();
+        let (now, before) = (self.shared.start.elapsed(), state.until);
         let result = change(&mut state, now);
         state.decide(now);
         // An appointment that is later, or off, is found out when the old one comes.
         if state.until.is_some_and(|until| before.is_none_or(|before| until < before)) {
-            self.0.appointed.notify_one();
+            self.shared.appointed.notify_one();
         }
         result
     }
@@ -101,16 +110,29 @@ impl State {
         self.until = until.map(|until| until.max(now + SHORTEST_APPOINTMENT));
         for (id, is_held) in changes {
             self.members[&id].hold(is_held);
+            if !is_held && let Some(queue) = self.ledger.queue(now, id) {
+                self.meters.released(queue);
+            }
         }
     }
 
     fn remove(&mut self, now: Duration, id: QueueId) {
+        self.ledger.queue(now, id).inspect(|queue| self.meters.leave(queue));
         self.ledger.leave(now, id);
         self.members.remove(&id);
     }
 }
 
 impl Shared {
+    fn report(&self, sheet: &mut Sheet) {
+        let mut state = self.state.lock();
+        let queues = state.ledger.queues(self.start.elapsed()).to_vec();
+        let meters = state.meters.clone();
+        // An urgent queue may be waiting for a decision.
+        drop(state);
+        meters.report(&queues, sheet);
+    }
+
     fn keep_appointments(&self) {
         let mut state = self.state.lock();
         while !state.is_closed {
@@ -126,9 +148,11 @@ impl Shared {
 }
 
 impl Authority for Arbiter {
-    fn join(&self, id: QueueId, Identity { name, device }: &Identity, member: Arc<dyn Member>) {
+    fn join(&self, id: QueueId, identity: &Identity, member: Arc<dyn Member>) {
         self.change(|state, now| {
-            state.ledger.join(now, id, name.clone(), device.clone());
+            state.remove(now, id);
+            state.meters.join(id, identity);
+            state.ledger.join(now, id, identity.name.clone(), identity.device.clone());
             state.members.insert(id, member);
         });
     }
@@ -148,7 +172,7 @@ impl Authority for Arbiter {
 
 impl Drop for Arbiter {
     fn drop(&mut self) {
-        self.0.state.lock().is_closed = true;
-        self.0.appointed.notify_one();
+        self.shared.state.lock().is_closed = true;
+        self.shared.appointed.notify_one();
     }
 }

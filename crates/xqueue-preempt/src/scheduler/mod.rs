@@ -2,6 +2,7 @@
 
 mod arbiter;
 mod enrolment;
+mod meters;
 
 use std::fmt;
 use std::sync::Arc;

@@ -121,7 +121,7 @@ unsafe extern "C" fn log(
     let line = CStr::from_bytes_until_nul(&line).unwrap_or_default().to_string_lossy();
     // UCX also logs as the process exits, when this thread's storage has gone.
     let _ = COMPLAINT.try_with(|complaint| {
-        tracing::debug!("UCX: {line}");
+        tracing::debug!("UCX: {}", xlane_core::Escaped(&line));
         if level <= UCS_LOG_LEVEL_ERROR {
             complaint.replace(line.replace('\n', " "));
         }

@@ -25,6 +25,7 @@ class Settings:
     kv_lease_duration: float = 30.0
     timeout: float = 30.0
     model: str | None = None
+    metrics: str | None = None
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Settings:
@@ -36,7 +37,7 @@ class Settings:
                 )
             if name in ("kv_lease_duration", "timeout"):
                 valid, wanted = is_seconds(value), f"seconds, above 0 and at most {MAX_SECONDS}"
-            elif name in ("listen", "advertise"):
+            elif name in ("listen", "advertise", "metrics"):
                 valid, wanted = _is_address(value), '"host:port"'
             else:
                 valid, wanted = isinstance(value, str), "a string"
@@ -49,7 +50,9 @@ class Settings:
     def for_worker(self, index: int) -> Settings:
         """The workers of one instance take consecutive ports."""
         advertise = self.advertise and _shift_port(self.advertise, index)
-        return replace(self, listen=_shift_port(self.listen, index), advertise=advertise)
+        metrics = self.metrics and _shift_port(self.metrics, index)
+        listen = _shift_port(self.listen, index)
+        return replace(self, listen=listen, advertise=advertise, metrics=metrics)
 
 
 def split_address(address: str) -> tuple[str, int]:

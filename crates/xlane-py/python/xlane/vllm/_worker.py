@@ -10,6 +10,7 @@ from .._engine import Engine
 from .._errors import StuckError
 from .._handles import Lease
 from .._lifetime import Closing
+from .._metrics import serve_metrics
 from ._handshake import Handshakes
 from ._keeper import Keeper
 from ._layout import Layout
@@ -33,6 +34,9 @@ class Worker(Closing):
         self._loader = Loader(self._cluster, self._cache, layout, handshakes, settings.timeout)
         self._keeper = Keeper(self._cluster, settings.timeout)
         self.endpoint = Endpoint(self._cluster.address, self._cluster.id)
+        self._metrics = serve_metrics(settings.metrics) if settings.metrics else None
+        if self._metrics is not None:
+            log.info("xlane has metrics at http://%s/metrics", self._metrics.address)
 
     def begin_step(self, plan: Plan) -> None:
         """Comes before the model runs, so that no peer has to wait for that."""
@@ -68,3 +72,5 @@ class Worker(Closing):
     def close(self) -> None:
         self._keeper.close()
         self._engine.close()
+        if self._metrics is not None:
+            self._metrics.close()

@@ -13,6 +13,7 @@ use bytesize::ByteSize;
 use clap::{Args, value_parser};
 use hixl_exec::{Piece, Rank, limits};
 use serde::Serialize;
+use xlane_core::Escaped;
 use xlane_net::rendezvous::Job;
 
 use self::placement::Placement;
@@ -100,7 +101,8 @@ impl Kv {
         let (transport, tls) = (cluster.transport.clone(), cluster.tls);
         let first_key_bytes = model.bytes(1)?;
         if is_reporter && !self.json {
-            let (name, tokens, ranks) = (&model.name, model.tokens_per_key, count(ranks, "rank"));
+            let (name, tokens, ranks) =
+                (Escaped(&model.name), model.tokens_per_key, count(ranks, "rank"));
             say(format_args!(
                 "{name}: {tokens} tokens a key, {first_key_bytes} bytes in the first; \
                  {ranks} on {}, transport {transport}{}\n",

@@ -4,6 +4,7 @@
 //! does it, so an idle queue launches on its submitter's thread, with no wake-up on the way. The
 //! [`worker`] does the rest.
 
+mod meters;
 mod waits;
 mod worker;
 

@@ -167,7 +167,7 @@ mod tests {
         for line in [
             r#"t_bucket{le="1e-05"} 2"#,
             r#"t_bucket{le="2.5e-05"} 4"#,
-            r#"t_bucket{le="25.0"} 4"#,
+            r#"t_bucket{le="25"} 4"#,
             r#"t_bucket{le="+Inf"} 6"#,
             "t_sum 120.000040002",
             "t_count 6",

@@ -12,7 +12,7 @@ const BYTES: Metric = Metric::new("xlane_transfer_bytes_total", "Bytes in finish
 const TRANSFERS: Metric = Metric::new("xlane_transfers_total", "Transfers that are done.");
 const DURATION: Metric = Metric::new(
     "xlane_transfer_duration_seconds",
-    "From the call of a read or a write until it is done, except pooled reads of up to 16 KiB.",
+    "How long reads and writes took, except reads of up to 16 KiB on the pooled and cma paths.",
 );
 const ERRORS: Metric = Metric::new(
     "xlane_transfer_errors_total",

@@ -43,7 +43,7 @@ const BLOCKING_BYTES: u64 = 512 << 10;
 const INLINE_BYTES: u64 = 16 << 10;
 /// With more transfers pending than this, small ones add up to bulk, and keep to the lanes.
 const INLINE_PENDING: u64 = 8;
-/// A pooled read of up to this much is not timed, as reading the clock would add a tenth to it.
+/// A read of up to this much that needs nothing of the peer is not timed, as the clock would show.
 const UNTIMED_BYTES: u64 = 16 << 10;
 
 /// A transfer as its caller gave it.
@@ -159,7 +159,8 @@ fn outcome_of(link: &Arc<Link>, op: Op, limit: TimeLimit) -> Result<Arc<Outcome<
 fn done(link: &Link, op: Op, receipt: Receipt, limit: TimeLimit) -> Receipt {
     let flow = if op == Op::Read { Flow::Read } else { Flow::Written };
     link.record(Event::Moved(flow, receipt.path, receipt.bytes));
-    if (op, receipt.path) != (Op::Read, Path::Pooled) || receipt.bytes > UNTIMED_BYTES {
+    let is_direct = op == Op::Read && matches!(receipt.path, Path::Pooled | Path::CrossMemory);
+    if !is_direct || receipt.bytes > UNTIMED_BYTES {
         link.core.meters.durations[flow as usize][receipt.path as usize].observe(limit.elapsed());
     }
     receipt

@@ -32,7 +32,7 @@ impl Station {
         };
         let (handover, handed) = mpsc::channel();
         // A thread that cannot be started drops its end, so the work comes back.
-        let _ = self.spawn("xlane-fence", move || handed.recv().into_iter().for_each(run));
+        let _ = self.threads.spawn("xlane-fence", move || handed.recv().into_iter().for_each(run));
         handover.send(work).unwrap_or_else(|refused| run(refused.0));
     }
 }

@@ -3,24 +3,19 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use xlane_core::{
-    Capabilities, Deadline, Device, DeviceId, Error, Importer, Memory, Priority, Result, Stream,
-};
+use xlane_core::{Capabilities, Device, DeviceId, Importer, Memory, Priority, Result, Stream};
 
 use crate::engine::engine_closed;
 use crate::plan::Chunk;
-use crate::runtime::{Copies, Turns};
+use crate::runtime::{Copies, Threads, Turns};
 use crate::transfer::DirectJob;
 use crate::wire::LinkId;
 
 /// How long a shuttle is idle before it frees the buffers that are spare.
 const TRIM_AFTER: Duration = Duration::from_secs(1);
-/// How long closing waits for the shuttles. Only a driver that never returns takes as long.
-const STOP_PATIENCE: Duration = Duration::from_secs(5);
 
 /// An engine's stations. Each starts with the first region on its device.
 pub(crate) struct Stations {
@@ -66,7 +61,7 @@ pub(crate) struct Station {
     queue: Mutex<Queue>,
     has_work: Condvar,
     /// The shuttles, and whichever [wait aside](Self::wait_aside).
-    threads: Mutex<Vec<JoinHandle<()>>>,
+    pub(super) threads: Threads,
 }
 
 type Errand = Box<dyn FnOnce() + Send>;
@@ -112,24 +107,16 @@ impl Station {
             device,
             queue: Mutex::default(),
             has_work: Condvar::new(),
-            threads: Mutex::default(),
+            threads: Threads::default(),
         });
         for _ in 0..shuttles {
             let theirs = station.clone();
             station
+                .threads
                 .spawn("xlane-shuttle", move || theirs.serve())
                 .inspect_err(|_| station.stop())?;
         }
         Ok(station)
-    }
-
-    /// Starts a thread that closing waits for, so that none calls the driver as the process exits.
-    pub(super) fn spawn(&self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
-        let mut threads = self.threads.lock();
-        threads.retain(|thread| !thread.is_finished());
-        let started = thread::Builder::new().name(name.into()).spawn(work);
-        threads.push(started.map_err(|cause| Error::io("cannot start a thread", cause))?);
-        Ok(())
     }
 
     pub(super) fn spare_streams(&self, priority: Priority) -> &Mutex<Vec<Arc<dyn Stream>>> {
@@ -197,12 +184,6 @@ impl Station {
         let waiting = self.queue.lock().copies.close();
         waiting.abandon();
         self.has_work.notify_all();
-
-        // A future's waker can drop the last handle of an engine on one of these threads.
-        let (this, deadline) = (thread::current().id(), Deadline::after(STOP_PATIENCE));
-        let is_running = |it: &JoinHandle<()>| !it.is_finished() && it.thread().id() != this;
-        while self.threads.lock().iter().any(is_running) && !deadline.has_passed() {
-            thread::sleep(Duration::from_micros(200));
-        }
+        self.threads.wait();
     }
 }

@@ -132,7 +132,7 @@ impl Link {
         let epoch = state.latest + 1;
         let started = Bell::new().map(Arc::new).and_then(|bell| {
             let (link, stop) = (self.clone(), bell.clone());
-            carrier.spawn("xlane-server", move || link.serve(epoch, &stop)).map(|()| bell)
+            carrier.threads.spawn("xlane-server", move || link.serve(epoch, &stop)).map(|()| bell)
         });
         match started {
             Ok(bell) => {

@@ -147,7 +147,7 @@ impl Link {
         let wanted = (state.getters - state.idle_getters).saturating_add(rounds as usize);
         while state.getters < wanted.min(carrier.fabric.clients(self.core.tcp_streams.into())) {
             let getter = Getter::new(self.clone(), carrier.clone());
-            carrier.spawn("xlane-getter", move || getter.run())?;
+            carrier.threads.spawn("xlane-getter", move || getter.run())?;
             state.getters += 1;
         }
         let is_bulk = fetch.job.priority == Priority::Bulk;

@@ -5,6 +5,7 @@ mod backlog;
 mod copier;
 mod copies;
 mod pacer;
+mod threads;
 mod timers;
 mod worker;
 
@@ -15,6 +16,7 @@ pub(crate) use backlog::{Backlog, Turns};
 pub(crate) use copier::Copier;
 pub(crate) use copies::Copies;
 pub(crate) use pacer::{Pacer, SPIN};
+pub(crate) use threads::Threads;
 pub(crate) use timers::{Timer, Timers};
 pub(crate) use worker::{Step, Task, TaskHandle, Worker};
 use xlane_core::Result;

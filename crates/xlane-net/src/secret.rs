@@ -51,6 +51,7 @@ impl Secret {
     }
 
     /// Whether TLS is [on](Self::with_tls).
+    #[doc(hidden)]
     pub fn wants_tls(&self) -> bool {
         self.tls
     }

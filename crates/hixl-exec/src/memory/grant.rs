@@ -8,6 +8,7 @@ use crate::wire::Offer;
 use crate::{Access, Peer};
 
 /// Revocable access to some ranges of a [`Region`](crate::Region). Dropping it revokes it.
+#[must_use = "dropping a grant revokes it"]
 pub struct Grant {
     pub(super) node: Arc<Node>,
 }

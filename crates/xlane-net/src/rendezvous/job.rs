@@ -42,6 +42,7 @@ impl Job {
     }
 
     /// The environment in which [`from_env`](Self::from_env) gives this job.
+    #[doc(hidden)]
     pub fn variables(&self) -> [(&'static str, String); 3] {
         [
             (launchers::RANK, self.rank.to_string()),

@@ -1,6 +1,6 @@
 //! How xlane's processes find and trust each other: [addresses](Address), and a shared [`Secret`]
 //! that every connection proves in both directions. To have the ranks of a job meet and exchange
-//! what they need to start, use a [`rendezvous`].
+//! what they need to start, use a [`rendezvous`]. The endpoint for [`metrics`] is here too.
 //!
 //! The proof keeps strangers out. What follows is encrypted only if the secret
 //! [asks for TLS](Secret::with_tls), which takes the `tls` feature.

@@ -7,7 +7,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use xlane_device::host::leave_core;
+use xlane_device::host::move_to_free_core;
 
 /// How long a thread keeps polling after its last activity, before it sleeps.
 pub(crate) const SPIN: Duration = Duration::from_micros(50);
@@ -86,13 +86,7 @@ pub(super) fn leave_crowded_core() {
         return;
     }
     NO_MOVE_BEFORE.set(Some(now + MOVE_EVERY));
-    if leave_core(|cores| runnable_threads().is_some_and(|count| count <= cores)) {
+    if move_to_free_core() {
         TAKEN_IN_A_ROW.set(0);
     }
-}
-
-/// How many threads on the whole host want a core right now.
-fn runnable_threads() -> Option<u32> {
-    let load = std::fs::read_to_string("/proc/loadavg").ok()?;
-    load.split(' ').nth(3)?.split_once('/')?.0.parse().ok()
 }

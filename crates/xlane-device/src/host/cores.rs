@@ -7,20 +7,33 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
-/// A move takes some tens of microseconds, and does not last if every core is busy.
-const MOVE_EVERY: Duration = Duration::from_millis(2);
+/// How long to leave it. Looking takes some tens of microseconds from the busy thread, and a host
+/// with no core free is likely to stay so.
+const AFTER_A_MOVE: Duration = Duration::from_millis(2);
+const AFTER_NONE: Duration = Duration::from_millis(20);
 
-/// Moves this thread to another of its cores, if it `should` with so many to choose from. The
-/// scheduler stays free to move it again.
-pub fn leave_core(should: impl FnOnce(u32) -> bool) -> bool {
-    let (Ok(allowed), here) = (sched_getaffinity(None), sched_getcpu()) else { return false };
-    if here >= CpuSet::MAX_CPU || !should(allowed.count()) {
+/// Moves this thread to another of its cores, if one is free. Behind a third thread it would wait
+/// longer than it does here. The scheduler can move it again.
+pub fn move_to_free_core() -> bool {
+    let Ok(allowed) = sched_getaffinity(None) else { return false };
+    runnable_threads().is_some_and(|count| count <= allowed.count()) && leave_core(allowed)
+}
+
+fn leave_core(allowed: CpuSet) -> bool {
+    let here = sched_getcpu();
+    if here >= CpuSet::MAX_CPU {
         return false;
     }
     let mut others = allowed;
     others.unset(here);
     // If the first fails, there is nothing to undo.
     sched_setaffinity(None, &others).and_then(|()| sched_setaffinity(None, &allowed)).is_ok()
+}
+
+/// How many threads on the whole host want a core right now.
+fn runnable_threads() -> Option<u32> {
+    let load = std::fs::read_to_string("/proc/loadavg").ok()?;
+    load.split(' ').nth(3)?.split_once('/')?.0.parse().ok()
 }
 
 /// The core on which a busy thread last ran.
@@ -53,8 +66,7 @@ impl Seat {
         if self.core.load(Relaxed) == sched_getcpu() {
             let (now, mut earliest) = (Instant::now(), self.no_move_before.lock());
             if now >= *earliest {
-                *earliest = now + MOVE_EVERY;
-                leave_core(|cores| cores > 1);
+                *earliest = now + if move_to_free_core() { AFTER_A_MOVE } else { AFTER_NONE };
             }
         }
     }
@@ -67,8 +79,7 @@ mod tests {
     #[test]
     fn a_thread_that_leaves_its_core_keeps_all_that_it_may_use() {
         let before = sched_getaffinity(None).unwrap();
-        assert!(!leave_core(|_| false));
-        assert_eq!(leave_core(|cores| cores == before.count()), before.count() > 1);
+        assert_eq!(leave_core(before), before.count() > 1);
         assert_eq!(sched_getaffinity(None).unwrap(), before);
     }
 }

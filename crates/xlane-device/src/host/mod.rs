@@ -33,7 +33,7 @@ pub use available::available_memory;
 #[doc(hidden)]
 pub use copy::{Stores, copy_instructions, copy_ranges, gather, scatter};
 #[doc(hidden)]
-pub use cores::leave_core;
+pub use cores::move_to_free_core;
 #[doc(hidden)]
 pub use io::{MAX_VECTORS, has_input, read_process, receive, send, set_low_water};
 pub use launch::Block;

@@ -85,5 +85,6 @@ mod fall_back;
 mod network_faults;
 mod priorities;
 mod promises;
+mod soak;
 mod support;
 mod tls;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use hixl_exec::{Access, Error, Rank, Result, Transport};
+use hixl_exec::{Access, Error, Path, Rank, Result, Transport};
 use serde_bytes::Bytes;
 
 use crate::frame::{Runs, decode, encode};
@@ -52,6 +52,8 @@ commands! {
     fn grant(ranges: Vec<Range<u64>>, access: Access) -> Result<Vec<u8>>;
     /// Revokes every grant.
     fn revoke();
+    /// Revokes one.
+    fn revoke_ticket(ticket: &[u8]);
 
     /// Has the commands below that speak of [`KV`] use this region instead.
     fn turn_to(name: &str);
@@ -97,6 +99,10 @@ commands! {
     fn look_up(peer: PeerId, name: &str, timeout: Duration) -> Result<RemoteId>;
     /// Redeems a peer's ticket.
     fn redeem(peer: PeerId, ticket: &[u8], timeout: Duration) -> Result<RemoteId>;
+    /// Drops one handle on a peer.
+    fn drop_peer(peer: PeerId);
+    /// Drops one handle on a remote region.
+    fn drop_remote(remote: RemoteId);
     /// Drops every handle on a peer or a remote region.
     fn drop_handles();
     /// Closes the engine, and leaves the process running.
@@ -141,6 +147,39 @@ commands! {
     /// Has the executor accept whatever pool `rank` has now.
     fn refresh(rank: Rank);
 
+    /// Starts a cluster, with no cache.
+    fn start_cluster(id: u64, grace: Duration);
+    /// Has the cluster see all of [`KV`] as blocks of [`CACHE_BLOCK`] bytes.
+    fn open_cache();
+    /// Closes that cache.
+    fn close_cache();
+    /// Links the cluster with another.
+    fn link_cluster(address: &str, timeout: Duration) -> Result<()>;
+    /// Unlinks it by force.
+    fn unlink_cluster(peer: u64);
+    /// Whether such a link is up.
+    fn is_linked(peer: u64) -> bool;
+    /// Offers blocks for a read, or reserves them for a write.
+    fn lease(op: Op, key: u64, blocks: Vec<u32>, duration: Duration) -> Result<()>;
+    /// Whether a lease has ended by the timeout.
+    fn lease_ends_within(key: u64, timeout: Duration) -> bool;
+    /// Withdraws a lease unless it has ended, and says how it did.
+    fn end_lease(key: u64) -> Ending;
+    /// Makes and withdraws so many leases.
+    fn churn_leases(count: u64);
+    /// Tells a peer that its lease is not needed.
+    fn release(peer: u64, key: u64, timeout: Duration) -> Result<()>;
+    /// Starts to pull a peer's lease, or to push to it.
+    fn request(op: Op, peer: u64, key: u64, blocks: Vec<u32>, timeout: Duration) -> Result<()>;
+    /// Cancels such a request.
+    fn cancel_request(key: u64);
+    /// Waits for its result.
+    fn wait_for_request(key: u64) -> Result<Path>;
+
+    /// The bytes that the node has allocated and not freed.
+    fn heap_bytes() -> u64;
+    /// Loses something for good, so that a test can show that it would notice.
+    fn leak(leak: Leak);
     /// The processor time that all of the node's threads have used.
     fn cpu_time() -> Duration;
     /// Why the kernel does not let this node call `process_vm_readv` on `pid`, if it does not.

@@ -10,6 +10,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The region that a node fills and checks.
 pub const KV: &str = "kv";
+/// The bytes of one block of a node's cache, with all its layers and tensors.
+pub const CACHE_BLOCK: u64 = 32 << 10;
 
 /// How a node builds its engine. `None` leaves the engine's own default.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -169,4 +171,32 @@ pub struct TaskError {
     pub rank: Rank,
     pub address: Option<String>,
     pub error: Error,
+}
+
+/// A [`fsm_comm::LeaseEnd`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the variants are the original's")]
+pub enum Ending {
+    Released,
+    Filled,
+    Expired,
+    Withdrawn,
+    Failed,
+}
+
+/// What a node can be told to lose.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Leak {
+    /// So many bytes from the allocator, which are never touched.
+    Heap(usize),
+    /// So many bytes from the kernel, which are.
+    Pages(usize),
+    /// One end of a pipe.
+    Descriptor,
+    /// A mapping of a pool.
+    Mapping,
+    /// A thread that sleeps.
+    Thread,
+    /// An open file in `/dev/shm`.
+    SharedFile,
 }

@@ -19,8 +19,9 @@ mod venv;
 mod workspace;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Parser;
 
 use crate::workspace::Workspace;
@@ -56,6 +57,12 @@ enum Task {
         /// Run only the tests whose names contain one of these
         #[arg(value_name = "FILTER")]
         filters: Vec<String>,
+        /// Instead, mix transfers, leases and accidents for so long, and watch for leaks
+        #[arg(long, value_name = "MINUTES", conflicts_with = "filters", value_parser = minutes)]
+        soak: Option<Duration>,
+        /// Make the choices of an earlier soak again
+        #[arg(long, requires = "soak")]
+        seed: Option<u64>,
     },
     /// Lint, type-check and test the Python code
     Python {
@@ -87,6 +94,11 @@ fn refuse_tuning() -> Result<()> {
     Ok(())
 }
 
+fn minutes(text: &str) -> Result<Duration> {
+    let time = text.parse().ok().and_then(|it: f64| Duration::try_from_secs_f64(60.0 * it).ok());
+    time.filter(|time| !time.is_zero()).context("give a number above 0, such as 20 or 0.5")
+}
+
 fn run(task: Task) -> Result<()> {
     if matches!(
         task,
@@ -102,7 +114,8 @@ fn run(task: Task) -> Result<()> {
         Task::Codegen { check: true } => codegen::check(&workspace),
         Task::Codegen { check: false } => codegen::rewrite(&workspace),
         Task::Kernels(options) => kernels::run(&workspace, options),
-        Task::Integration { filters } => suites::integration(&workspace, &filters),
+        Task::Integration { soak: Some(time), seed, .. } => suites::soak(&workspace, time, seed),
+        Task::Integration { filters, .. } => suites::integration(&workspace, &filters),
         Task::Python { pytest_args } => {
             python::lint(&workspace)?;
             python::test_with(&workspace, &pytest_args)

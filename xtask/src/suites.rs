@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use cargo_metadata::Artifact;
@@ -16,6 +17,7 @@ const INTEGRATION_PACKAGE: &str = "xlane-tests";
 pub(crate) const CONFORMANCE: &str = "conformance";
 /// The module of its tests that move gigabytes, or millions of pieces.
 pub(crate) const LARGEST_TRANSFERS: &str = "limits_are_named::scale::";
+const SOAK: &str = "soak::nothing_grows_and_no_byte_is_wrong";
 /// Most of these tests' time is spent waiting for their processes.
 const INTEGRATION_THREADS: &str = "--test-threads=4";
 
@@ -79,6 +81,17 @@ pub(crate) fn integration(workspace: &Workspace, filters: &[String]) -> Result<(
         ensure!(listed.contains(": test"), "no test's name contains `{}`", filters.join("` or `"));
     }
     Ok(cargo_test().args(["--", INTEGRATION_THREADS]).args(filters).run()?)
+}
+
+/// Runs for `time` the test that otherwise takes a few seconds.
+pub(crate) fn soak(workspace: &Workspace, time: Duration, seed: Option<u64>) -> Result<()> {
+    let built = workspace.build(&["--workspace", "--test", CONFORMANCE])?;
+    let mut test = program(&built, CONFORMANCE)?;
+    test.env("XLANE_TEST_SOAK_SECONDS", time.as_secs_f64().to_string());
+    test.envs(seed.map(|seed| ("XLANE_TEST_SOAK_SEED", seed.to_string())));
+    let listed = workspace.sh.cmd(test.get_program()).args(["--list", "--exact", SOAK]).read()?;
+    ensure!(listed.contains(SOAK), "the transfer suite has no test `{SOAK}`");
+    pass(test.args(["--exact", SOAK, "--nocapture", "--quiet"]))
 }
 
 /// Under `cargo test`, criterion runs each benchmark once and measures nothing. Building them takes

@@ -1,75 +1,9 @@
 //! Even after `kill -9` there is no file in `/dev/shm`, and no growth in descriptors or mappings.
 //! An idle engine costs under 0.5% of a core.
 
-use std::{fs, thread};
+use std::thread;
 
 use crate::support::*;
-
-/// What a process holds, as the kernel sees it.
-#[derive(Debug)]
-struct Footprint {
-    descriptors: Vec<String>,
-    mappings: Vec<String>,
-    threads: usize,
-}
-
-impl Footprint {
-    /// The allocator maps and unmaps a little as it likes. Any leak in a cycle adds up to more.
-    const SPARE_MAPPINGS: usize = 8;
-    const CYCLES: usize = 3 * Self::SPARE_MAPPINGS;
-
-    /// A device keeps a stream for each thread that has used it at once, and buffers likewise. In
-    /// the stand-in a stream is a thread, with four mappings. Any leak still adds up to more.
-    const SPARE_STREAMS: usize = 2;
-    const SPARE_BUFFERS: usize = 6;
-
-    fn of(node: &Node) -> Self {
-        let at = |name| format!("/proc/{}/{name}", node.pid());
-        let entries = |name| fs::read_dir(at(name)).unwrap().flatten();
-        let opened = entries("fd").filter_map(|entry| fs::read_link(entry.path()).ok());
-        Self {
-            descriptors: opened.map(|file| file.display().to_string()).collect(),
-            mappings: fs::read_to_string(at("maps")).unwrap().lines().map(Into::into).collect(),
-            threads: entries("task").count(),
-        }
-    }
-
-    /// A new thread maps its signal stack only once it has run, so this waits for all to sleep.
-    fn at_rest(node: &Node) -> Self {
-        let is_asleep = |task: fs::DirEntry| {
-            fs::read_to_string(task.path().join("stat")).is_ok_and(|stat| stat.contains(") S "))
-        };
-        let tasks = || fs::read_dir(format!("/proc/{}/task", node.pid())).unwrap().flatten();
-        eventually("every thread sleeps", || tasks().all(is_asleep));
-        Self::of(node)
-    }
-
-    fn shared_mappings(&self) -> usize {
-        self.mappings.iter().filter(|mapping| mapping.contains("/memfd:")).count()
-    }
-
-    fn is_within(&self, before: &Self, route: Route) -> bool {
-        let (streams, buffers) =
-            if route.is_on_device() { (Self::SPARE_STREAMS, Self::SPARE_BUFFERS) } else { (0, 0) };
-        let spare_mappings = Self::SPARE_MAPPINGS + 4 * streams + buffers;
-        self.descriptors.len() <= before.descriptors.len()
-            && self.threads <= before.threads + streams
-            && self.shared_mappings() <= before.shared_mappings()
-            && self.mappings.len() <= before.mappings.len() + spare_mappings
-    }
-
-    /// Asserts that `node` comes back to this footprint.
-    #[track_caller]
-    fn assert_regained_by(&self, node: &Node, route: Route) {
-        let started = Instant::now();
-        eventually("it is regained", || {
-            let now = Self::of(node);
-            let is_regained = now.is_within(self, route);
-            assert!(is_regained || started.elapsed() < PATIENCE / 4, "{self:#?} grew to {now:#?}");
-            is_regained
-        });
-    }
-}
 
 /// A node that has done what its device does only once, such as exporting its region.
 fn settled_node(route: Route) -> Node {
@@ -146,7 +80,6 @@ fn regions_that_are_closed_leave_nothing_at_either_end(route: Route) {
     }
 }
 
-/// Other programs use `/dev/shm` too, so this looks at what the nodes hold, and then at names.
 #[apply(on_every_path)]
 fn no_file_is_ever_in_dev_shm(route: Route) {
     if matches!(route, Route::UcxShm | Route::UcxCma) {
@@ -155,16 +88,12 @@ fn no_file_is_ever_in_dev_shm(route: Route) {
     for mut pair in Pair::both_ways(route) {
         pair.launch(pair.transfer(&layout::endless()));
         for side in Side::BOTH {
-            let Footprint { descriptors, mappings, .. } = Footprint::of(pair.node(side));
-            let named = descriptors.iter().chain(&mappings).find(|it| it.contains("/dev/shm/"));
-            assert_eq!(named, None);
+            assert_eq!(Footprint::of(pair.node(side)).file_in_dev_shm(), None);
         }
         pair.source.kill();
         pair.destination.kill();
     }
-    let mut files = fs::read_dir("/dev/shm").into_iter().flatten().flatten();
-    let ours = files.find(|file| file.file_name().to_string_lossy().contains("xlane"));
-    assert!(ours.is_none(), "{ours:?} was left");
+    assert_nothing_left_in_dev_shm();
 }
 
 #[apply(on_every_path)]

@@ -1,6 +1,7 @@
 //! What the tests are written in.
 
 mod checks;
+mod footprint;
 mod launch;
 pub(crate) mod layout;
 pub(crate) mod namespaces;
@@ -10,6 +11,7 @@ mod route;
 pub(crate) use std::time::{Duration, Instant};
 
 pub(crate) use checks::*;
+pub(crate) use footprint::*;
 pub(crate) use hixl_exec::{Access, ErrorKind, Path, Priority, Transport, limits};
 pub(crate) use launch::*;
 pub(crate) use macro_rules_attribute::apply;

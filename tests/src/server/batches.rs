@@ -5,8 +5,8 @@ use std::thread::{self, JoinHandle};
 
 use hixl_exec::{Executor, Rank, RankInfo, Summary};
 
+use super::Server;
 use super::transfers::pieces;
-use super::{Server, keep};
 use crate::{KV, Op, PendingId, Task, TaskError};
 
 pub(super) type Batch = JoinHandle<Result<Summary, hixl_exec::TaskError>>;
@@ -28,15 +28,15 @@ impl Server {
             Op::Read => executor.read(&local, tasks),
             Op::Write => executor.write(&local, tasks),
         });
-        PendingId(keep(&mut self.batches, Some(batch)))
+        PendingId(self.batches.insert(batch))
     }
 
     pub(crate) fn is_batch_finished(&self, PendingId(index): PendingId) -> bool {
-        self.batches[index].as_ref().unwrap().is_finished()
+        self.batches[index].is_finished()
     }
 
     pub(crate) fn wait_for_batch(&mut self, PendingId(index): PendingId) -> Result<u64, TaskError> {
-        match self.batches[index].take().unwrap().join().unwrap() {
+        match self.batches.remove(index).join().unwrap() {
             Ok(summary) => Ok(summary.bytes),
             Err(hixl_exec::TaskError { key, rank, address, error, .. }) => {
                 Err(TaskError { key, rank, address, error })

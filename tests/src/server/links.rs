@@ -4,19 +4,19 @@ use std::time::Duration;
 
 use hixl_exec::{Peer, Result, Transport};
 
-use super::{Server, keep};
+use super::Server;
 use crate::{ByteBuf, PeerId, RemoteId};
 
 const CHANNEL: u8 = 0;
 
 impl Server {
     pub(crate) fn connect(&mut self, address: &str, timeout: Duration) -> Result<PeerId> {
-        self.engine.connect(address, timeout).map(|peer| PeerId(keep(&mut self.peers, peer)))
+        self.engine.connect(address, timeout).map(|peer| PeerId(self.peers.insert(peer)))
     }
 
     pub(crate) fn peers(&mut self) -> Vec<PeerId> {
         let up = self.engine.peers().into_iter();
-        up.map(|peer| PeerId(keep(&mut self.peers, peer))).collect()
+        up.map(|peer| PeerId(self.peers.insert(peer))).collect()
     }
 
     pub(crate) fn transport(&self, peer: PeerId) -> Transport {
@@ -38,7 +38,7 @@ impl Server {
         timeout: Duration,
     ) -> Result<RemoteId> {
         let remote = self.peer(peer).region(name, timeout)?;
-        Ok(RemoteId(keep(&mut self.remotes, remote)))
+        Ok(RemoteId(self.remotes.insert(remote)))
     }
 
     pub(crate) fn redeem(
@@ -48,7 +48,15 @@ impl Server {
         timeout: Duration,
     ) -> Result<RemoteId> {
         let remote = self.peer(peer).redeem(ticket, timeout)?;
-        Ok(RemoteId(keep(&mut self.remotes, remote)))
+        Ok(RemoteId(self.remotes.insert(remote)))
+    }
+
+    pub(crate) fn drop_peer(&mut self, PeerId(index): PeerId) {
+        self.peers.remove(index);
+    }
+
+    pub(crate) fn drop_remote(&mut self, RemoteId(index): RemoteId) {
+        self.remotes.remove(index);
     }
 
     pub(crate) fn drop_handles(&mut self) {

@@ -92,6 +92,11 @@ impl Server {
         self.grants.drain(..).for_each(|grant| grant.revoke().unwrap());
     }
 
+    pub(crate) fn revoke_ticket(&mut self, ticket: &[u8]) {
+        let index = self.grants.iter().position(|grant| grant.ticket() == ticket);
+        self.grants.swap_remove(index.expect("the grant is this node's")).revoke().unwrap();
+    }
+
     pub(super) fn kv(&self) -> &Region {
         &self.regions[&self.subject]
     }

@@ -1,6 +1,7 @@
 //! The child's side of a node.
 
 mod batches;
+mod cluster;
 mod contents;
 mod devices;
 mod links;
@@ -16,6 +17,7 @@ use hixl_exec::{
     CallerPath, DevicePath, Engine, EngineBuilder, Executor, Grant, Path, Peer, Pending,
 };
 use hixl_exec::{Receipt, RemoteRegion, Result, Secret};
+use slab::Slab;
 
 use crate::{KV, Settings, frame};
 
@@ -25,11 +27,12 @@ pub(crate) struct Server {
     /// The region that is filled and checked.
     subject: String,
     grants: Vec<Grant>,
-    peers: Vec<Peer>,
-    remotes: Vec<RemoteRegion>,
-    transfers: Vec<Option<Pending<Receipt>>>,
+    peers: Slab<Peer>,
+    remotes: Slab<RemoteRegion>,
+    transfers: Slab<Pending<Receipt>>,
     executor: Option<Arc<Executor>>,
-    batches: Vec<Option<batches::Batch>>,
+    batches: Slab<batches::Batch>,
+    worker: Option<cluster::Worker>,
     devices: devices::Devices,
 }
 
@@ -56,6 +59,7 @@ pub fn serve() -> io::Result<()> {
         transfers,
         executor,
         batches,
+        worker: None,
         devices,
     };
     while let Ok(command) = frame::receive(stdin()) {
@@ -94,10 +98,4 @@ fn build(settings: Settings) -> Result<Engine> {
     builder = set(builder, EngineBuilder::threads, settings.threads);
     builder = set(builder, EngineBuilder::tcp_streams, settings.tcp_streams);
     set(builder, EngineBuilder::peer_timeout, settings.peer_timeout).build()
-}
-
-/// Stores `value`, and gives its index.
-fn keep<T>(table: &mut Vec<T>, value: T) -> usize {
-    table.push(value);
-    table.len() - 1
 }

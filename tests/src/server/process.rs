@@ -1,15 +1,16 @@
 //! Commands about the process rather than its engine.
 
 use std::time::Duration;
-use std::{io, iter, panic, process};
+use std::{hint, io, iter, mem, panic, process, thread};
 
 use rustix::io::Errno;
 use rustix::process::{self as sys, DumpableBehavior, PTracer, Resource, Rlimit, Signal};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 use rustix::time::{ClockId, clock_gettime};
-use xlane_device::host::read_process;
+use xlane_device::host::{HostMemory, read_process};
 
 use super::Server;
+use crate::Leak;
 
 /// Call before any thread is started.
 pub(super) fn prepare() -> io::Result<()> {
@@ -37,6 +38,29 @@ pub(super) fn prepare() -> io::Result<()> {
 impl Server {
     pub(crate) fn cpu_time(&self) -> Duration {
         clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap()
+    }
+
+    pub(crate) fn heap_bytes(&self) -> u64 {
+        let stats = stats_alloc::INSTRUMENTED_SYSTEM.stats();
+        stats.bytes_allocated.saturating_sub(stats.bytes_deallocated) as u64
+    }
+
+    pub(crate) fn leak(&self, leak: Leak) {
+        match leak {
+            Leak::Heap(bytes) => mem::forget(hint::black_box(vec![0_u8; bytes])),
+            Leak::Pages(bytes) => {
+                let pages = HostMemory::private(bytes as u64).unwrap();
+                pages.view_mut().unwrap().copy_from(vec![1; bytes][..].into());
+                mem::forget(pages);
+            }
+            Leak::Descriptor => mem::forget(io::pipe().unwrap().0),
+            Leak::Mapping => {
+                let pool = HostMemory::shared_sparse(1).unwrap();
+                mem::forget(HostMemory::import(pool.export().unwrap()).unwrap());
+            }
+            Leak::Thread => drop(thread::spawn(|| thread::sleep(Duration::MAX))),
+            Leak::SharedFile => mem::forget(tempfile::tempfile_in("/dev/shm").unwrap()),
+        }
     }
 
     pub(crate) fn may_read(&self, pid: u32) -> Result<(), String> {

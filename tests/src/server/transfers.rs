@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hixl_exec::{CopyRange, Error, Options, Peer, Pending, Piece, Region, RemoteRegion, Result};
 
-use super::{Server, keep};
+use super::Server;
 use crate::{Op, PendingId, Receipt, Run, Transfer};
 
 type Method<T> = fn(&Peer, &Region, &RemoteRegion, &[Piece], Options) -> Result<T>;
@@ -21,7 +21,7 @@ impl Server {
 
     pub(crate) fn start(&mut self, transfer: Transfer) -> Result<PendingId> {
         let pending = self.begin(transfer)?;
-        Ok(PendingId(keep(&mut self.transfers, Some(pending))))
+        Ok(PendingId(self.transfers.insert(pending)))
     }
 
     pub(crate) fn start_detached(&self, transfer: Transfer, times: u64) -> Result<()> {
@@ -29,19 +29,19 @@ impl Server {
     }
 
     pub(crate) fn is_finished(&self, PendingId(index): PendingId) -> bool {
-        self.transfers[index].as_ref().unwrap().is_finished()
+        self.transfers[index].is_finished()
     }
 
     pub(crate) fn cancel(&self, PendingId(index): PendingId) {
-        self.transfers[index].as_ref().unwrap().cancel();
+        self.transfers[index].cancel();
     }
 
     pub(crate) fn abandon(&mut self, PendingId(index): PendingId) {
-        self.transfers[index] = None;
+        drop(self.transfers.remove(index));
     }
 
     pub(crate) fn wait(&mut self, PendingId(index): PendingId) -> Result<Receipt> {
-        self.transfers[index].take().unwrap().wait().map(Receipt::from)
+        self.transfers.remove(index).wait().map(Receipt::from)
     }
 
     pub(crate) fn copy(

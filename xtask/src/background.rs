@@ -11,7 +11,8 @@ use crate::suites::{self, CONFORMANCE, LARGEST_TRANSFERS};
 use crate::workspace::Workspace;
 
 const LINTS: [&str; 3] = [
-    "clippy --workspace --all-targets --all-features -- --deny warnings",
+    // Only the workspace's own crates see what follows the `--`, so the fuzz targets cost little.
+    "clippy --workspace --all-targets --all-features -- --deny warnings --cfg fuzzing",
     // The command turns their optional parts on, so only this sees the crates without them.
     "clippy -p xlane-device -p xqueue-preempt -p shmem-heap --no-default-features -- --deny warnings",
     "doc --workspace --no-deps",

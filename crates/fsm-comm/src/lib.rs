@@ -44,6 +44,9 @@
 mod cluster;
 mod driver;
 mod error;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzz;
 mod layout;
 pub mod limits;
 mod machine;

@@ -39,6 +39,9 @@ mod device;
 mod engine;
 mod executor;
 mod fabric;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzz;
 mod gate;
 mod link;
 mod lockfree;

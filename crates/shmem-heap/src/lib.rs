@@ -57,6 +57,9 @@ pub use half::{bf16, f16};
 pub use heap::{Heap, Reach, Space};
 #[cfg(feature = "network")]
 pub use hixl_exec::{self, EngineBuilder};
+#[cfg(all(fuzzing, feature = "network"))]
+#[doc(hidden)]
+pub use network::fuzz;
 pub use rma::{Signal, Strides};
 pub use start::{HeapBuilder, Sharing};
 pub use symmetric::{Slice, Symmetric};

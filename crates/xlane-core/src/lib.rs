@@ -12,6 +12,9 @@ mod device;
 mod dtype;
 mod error;
 mod escape;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzz;
 pub mod limits;
 #[doc(hidden)]
 pub mod meter;

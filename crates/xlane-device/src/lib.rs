@@ -29,6 +29,9 @@ mod backends;
 #[expect(unsafe_code)]
 mod cuda;
 mod export;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzz;
 pub mod host;
 
 pub use accelerator::Accelerator;

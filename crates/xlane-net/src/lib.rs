@@ -12,6 +12,9 @@ mod connection;
 #[doc(hidden)]
 pub mod descriptors;
 mod encryption;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzz;
 mod handshake;
 pub mod metrics;
 pub mod rendezvous;

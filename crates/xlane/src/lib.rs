@@ -10,6 +10,9 @@ mod content;
 mod demo;
 mod doctor;
 mod flags;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzz;
 mod kernels;
 mod meeting;
 mod model;

@@ -34,7 +34,7 @@ impl Inflow {
         self.failing -= usize::from(failed);
     }
 
-    #[cfg(test)]
+    #[cfg(any(test, fuzzing))]
     pub(super) fn count(&self) -> usize {
         self.accepted + self.failing + self.waiting.len()
     }

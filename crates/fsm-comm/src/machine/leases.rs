@@ -82,7 +82,7 @@ impl<M: Clone> Leases<M> {
         self.by_id.values().map(move |lease| (is_reservation(lease), lease.side.span.blocks.len()))
     }
 
-    #[cfg(test)]
+    #[cfg(any(test, fuzzing))]
     pub(super) fn count(&self) -> usize {
         self.by_id.len().max(self.by_key.len())
     }

@@ -83,7 +83,7 @@ impl Ledger {
         Ok(())
     }
 
-    #[cfg(test)]
+    #[cfg(any(test, fuzzing))]
     pub(super) fn held_blocks(&self) -> usize {
         self.entries.iter().filter(|entry| entry[..STAMP].iter().any(|&count| count > 0)).count()
     }

@@ -17,12 +17,14 @@ mod leases;
 mod ledger;
 mod links;
 mod peers;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(not(test), expect(dead_code))]
 mod probe;
 mod requests;
 mod stores;
-#[cfg(test)]
-mod tests;
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(not(test), expect(dead_code))]
+pub(crate) mod tests;
 mod timers;
 mod unlink;
 

@@ -268,7 +268,7 @@ impl<M: Clone> Stores<M> {
         }
     }
 
-    #[cfg(test)]
+    #[cfg(any(test, fuzzing))]
     pub(super) fn held_blocks(&self) -> usize {
         self.caches.values().map(|cache| cache.ledger.held_blocks()).sum()
     }

@@ -20,9 +20,9 @@ use crate::windows::{Share, Windows};
 /// Some bytes of a rank's share of a segment.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Spot {
-    segment: u8,
-    offset: u64,
-    bytes: u64,
+    pub(super) segment: u8,
+    pub(super) offset: u64,
+    pub(super) bytes: u64,
 }
 
 impl From<Extent> for Spot {
@@ -109,13 +109,13 @@ impl Network {
     }
 }
 
-struct Server<'a> {
-    shares: &'a [Share],
-    bell: &'a Bell,
+pub(super) struct Server<'a> {
+    pub(super) shares: &'a [Share],
+    pub(super) bell: &'a Bell,
 }
 
 impl Server<'_> {
-    fn carry_out(&self, request: &[u8]) -> Result<Vec<u8>> {
+    pub(super) fn carry_out(&self, request: &[u8]) -> Result<Vec<u8>> {
         match decode(request)? {
             (Request::Put { to, signal }, bytes) => {
                 copy_whole_words(

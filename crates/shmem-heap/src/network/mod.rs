@@ -6,6 +6,8 @@
 mod attention;
 mod collectives;
 mod connect;
+#[cfg(fuzzing)]
+pub mod fuzz;
 #[expect(unsafe_code)]
 mod loan;
 mod memory;

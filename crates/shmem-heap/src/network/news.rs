@@ -23,7 +23,7 @@ use crate::team::{Entry, Letter};
 const PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
-enum News {
+pub(super) enum News {
     Roll(Entry),
     /// What the sender has staged comes after it.
     Post {

@@ -18,7 +18,7 @@ mod launch_config;
 mod memory;
 mod opened;
 #[expect(unsafe_code)]
-mod sharing;
+pub(crate) mod sharing;
 mod stream;
 mod table;
 #[expect(unsafe_code)]

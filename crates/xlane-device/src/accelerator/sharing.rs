@@ -25,7 +25,7 @@ static ORIGINALS: Mutex<BTreeMap<u64, Weak<dyn Any + Send + Sync>>> = Mutex::new
 
 /// The contents of an export's bytes.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Ticket {
+pub(crate) struct Ticket {
     pub(super) is_physical: bool,
     pub(super) key: Vec<u8>,
     pub(super) offset: u64,

@@ -10,7 +10,7 @@ use xlane_core::{DeviceId, Error, ErrorKind, Importer, Result};
 use super::HostMemory;
 
 #[derive(Serialize, Deserialize)]
-struct Export {
+pub(crate) struct Export {
     owner: u32,
     descriptor: RawFd,
     /// Tells the file from a later one with the same descriptor.

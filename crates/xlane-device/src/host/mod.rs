@@ -10,7 +10,7 @@ mod copy;
 mod cores;
 mod crew;
 mod event;
-mod export;
+pub(crate) mod export;
 #[expect(unsafe_code)]
 mod io;
 mod launch;

@@ -18,7 +18,7 @@ mod id;
 mod job;
 mod launchers;
 mod own_ip;
-mod wire;
+pub(crate) mod wire;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

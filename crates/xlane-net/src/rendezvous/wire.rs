@@ -8,16 +8,16 @@ pub(super) const FORMAT: &str = "the rendezvous";
 pub(super) const VERSION: u64 = 1;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Hello {
+pub(crate) struct Hello {
     /// Tells this meeting from another at the same address.
-    pub(super) meeting: u128,
-    pub(super) rank: Rank,
-    pub(super) ranks: u32,
+    pub(crate) meeting: u128,
+    pub(crate) rank: Rank,
+    pub(crate) ranks: u32,
 }
 
 /// A rank's share of one round.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Request {
+pub(crate) enum Request {
     Gather(Vec<u8>),
     /// From `root`, a descriptor follows.
     Descriptor {
@@ -28,7 +28,7 @@ pub(super) enum Request {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Reply {
+pub(crate) enum Reply {
     /// Every rank has joined.
     Welcome,
     /// The hub is holding another meeting. This one may come next.

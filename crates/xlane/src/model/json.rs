@@ -11,12 +11,16 @@ use serde_json::{Map, Value};
 /// Far above any configuration, and far below a weights file passed by mistake.
 const MAX_FILE_LEN: u64 = 64 * MIB;
 
-pub(super) fn read(path: &Path) -> Result<Value> {
+pub(super) fn read(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_FILE_LEN + 1).read_to_end(&mut bytes)?;
     let limit = ByteSize(MAX_FILE_LEN);
     ensure!(bytes.len() as u64 <= MAX_FILE_LEN, "larger than {limit}; pass a config.json");
-    serde_json::from_str(&quote_non_finite(&decode(&bytes))).context("not valid JSON")
+    Ok(bytes)
+}
+
+pub(super) fn parse(bytes: &[u8]) -> Result<Value> {
+    serde_json::from_str(&quote_non_finite(&decode(bytes))).context("not valid JSON")
 }
 
 /// Decodes by the byte-order mark. Bytes that are not text can only matter inside a name.

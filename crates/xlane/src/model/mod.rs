@@ -56,17 +56,18 @@ impl Model {
             bail!("{} is neither a file nor a built-in model ({known})", source.display());
         }
         let file = if source.is_dir() { &source.join("config.json") } else { source };
-        Self::read(file, name).with_context(|| format!("model file {}", file.display()))
+        let model = json::read(file).and_then(|it| Self::parse(&it, &file.to_string_lossy(), name));
+        model.with_context(|| format!("model file {}", file.display()))
     }
 
-    fn read(file: &Path, name: Option<&str>) -> Result<Self> {
-        let document = json::read(file)?;
+    pub(crate) fn parse(bytes: &[u8], file_name: &str, name: Option<&str>) -> Result<Self> {
+        let document = json::parse(bytes)?;
         let root = json::Object::root(&document)?;
         if hixl::is_model_list(&root) {
             return hixl::model(&root, name);
         }
         ensure!(name.is_none(), "`models` is missing, so there is nothing for --name to pick from");
-        hugging_face::model(&root, &file.to_string_lossy())
+        hugging_face::model(&root, file_name)
     }
 
     fn uniform(name: &str, layers: u64, sizes: &[u64]) -> Self {

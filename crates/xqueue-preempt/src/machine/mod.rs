@@ -5,6 +5,9 @@
 
 mod client;
 mod console;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzz;
 mod server;
 mod wire;
 

@@ -109,7 +109,7 @@ impl QueueState {
 
     /// If the queue went idle only a moment ago, when that moment is over. Giving its turn away at
     /// once would cost it the other queue's whole window.
-    fn expected_back_by(&self, now: Duration) -> Option<Duration> {
+    pub(crate) fn expected_back_by(&self, now: Duration) -> Option<Duration> {
         let end = self.ready_changed + Self::MOMENT;
         (!self.is_ready && !self.served.is_zero() && now < end).then_some(end)
     }

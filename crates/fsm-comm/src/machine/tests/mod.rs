@@ -1,8 +1,13 @@
 //! One machine against a peer that the test plays by hand, and that may say anything.
 
+pub(crate) mod busy;
+#[cfg(test)]
 mod leases;
+#[cfg(test)]
 mod links;
+#[cfg(test)]
 mod messages;
+#[cfg(test)]
 mod mutations;
 
 use std::ops::Range;

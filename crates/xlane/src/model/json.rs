@@ -20,7 +20,13 @@ pub(super) fn read(path: &Path) -> Result<Vec<u8>> {
 }
 
 pub(super) fn parse(bytes: &[u8]) -> Result<Value> {
-    serde_json::from_str(&quote_non_finite(&decode(bytes))).context("not valid JSON")
+    let text = quote_non_finite(&decode(bytes));
+    ensure!(!text.trim().is_empty(), "it is empty");
+    serde_json::from_str(&text).map_err(|error| {
+        let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+        let rest = &line[line.floor_char_boundary(error.column().saturating_sub(1))..];
+        anyhow!("not valid JSON: {error}, at {:?}", &rest[..rest.floor_char_boundary(40)])
+    })
 }
 
 /// Decodes by the byte-order mark. Bytes that are not text can only matter inside a name.

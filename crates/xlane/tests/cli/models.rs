@@ -135,6 +135,8 @@ fn a_bad_config_is_refused_by_field() {
         (GROUPED.replace("576", "NaN"), "`hidden_size` is \"NaN\""),
         (GROUPED.replace("576,", "576"), "line 3"),
         ("[".repeat(100_000), "not valid JSON"),
+        (format!("// tuned\n{GROUPED}"), r#"line 1 column 1, at "// tuned""#),
+        (" \r\n".into(), "it is empty"),
         ("[]".into(), "not a JSON object"),
     ] {
         bench(&Folder::new().write("config.json", file), "--keys 1").fails(cause);

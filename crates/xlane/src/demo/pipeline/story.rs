@@ -115,11 +115,14 @@ impl<'a> Story<'a> {
     fn tell_times(&self) -> Result<()> {
         let (stages, urgent) = (|| self.stages.iter().flatten(), || self.urgent());
         let waited = |job: Job| job.ended - job.submitted;
-        let transfers = self.stages.iter().flat_map(|rank| self.transfers(rank));
+        // Decode may see several layers at once, so the time between two arrivals is no one's own.
+        let transfers = self.stages.iter().flat_map(|rank| rank.iter().zip(urgent()));
+        let transfers = transfers.map(|(layer, read)| read.submitted.saturating_sub(layer.stored));
         let prefill_ended = stages().map(|layer| layer.stored).max().unwrap_or_default();
         let tail = time(self.time.end.saturating_sub(prefill_ended));
         let layer = ByteSize(self.model.dense_bytes(self.model.tokens));
         let of_a_layer = format!("median for a layer of {layer}");
+        let with_queueing = format!("{of_a_layer}, queueing included");
         let row = |name: &str, length, remark: &str| [name.into(), time(length), remark.into()];
 
         let mut rows: Vec<[String; 3]> = Vec::new();
@@ -133,12 +136,8 @@ impl<'a> Story<'a> {
         let gathers = stages().map(|it| it.gathered - it.computed);
         rows.extend([
             row("AllGather", median(gathers)?, &of_a_layer),
-            row("transfer", median(transfers.map(|it| it.end - it.start))?, &of_a_layer),
-            row(
-                "urgent read",
-                median(urgent().map(waited))?,
-                &format!("{of_a_layer}, queueing included"),
-            ),
+            row("transfer", median(transfers)?, &with_queueing),
+            row("urgent read", median(urgent().map(waited))?, &with_queueing),
             row(
                 "bulk copy",
                 median(self.queues.bulk.iter().copied().map(waited))?,

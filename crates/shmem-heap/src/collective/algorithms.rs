@@ -1,11 +1,10 @@
 //! Each collective, as what it checks and what it reads in an [`exchange`].
 
-use xlane_core::{CopyRange, Rank, Result};
-use xlane_device::host::{Stores, View, ViewMut, copy_ranges};
+use xlane_core::{Rank, Result};
+use xlane_device::host::{Stores, View, ViewMut};
 
 use super::Op;
 use super::exchange::{Cut, Offer, Round, exchange};
-use crate::atomic::copy_whole_words;
 use crate::buffer::Buffer;
 use crate::control::STAGE_BYTES;
 use crate::instance::no_such_rank;
@@ -18,6 +17,9 @@ use crate::windows::Windows;
 const SHARED_REDUCTION: u64 = 32 << 10;
 /// Up to here, a source goes to the other hosts along with its post. Past it, readers pull.
 const POSTED_BYTES: u64 = 64 << 10;
+/// How a gather of several rounds begins. The later ones are the faster, since a member then stages
+/// its source and copies it to its own destination in one pass.
+const SHORT_ROUND: u64 = 4 << 10;
 
 /// Combines equally long sources into a destination, which may be one of them.
 type Kernel<'k> = &'k dyn Fn(&[View<'_>], ViewMut<'_>);
@@ -127,14 +129,10 @@ impl<'a> Run<'a> {
         if self.is_pulled(total) {
             return self.pull(signature, (dst, None), |pulls| pulls.all_to_all(len));
         }
-        self.exchange(signature, self.cut(size, len), (dst, None), |round| {
+        self.exchange(signature, self.cut(size, len), (dst, None), None, |round| {
             (me..size).chain(0..me).try_for_each(|member| {
-                copy(
-                    round,
-                    round.part(member, me, len)?,
-                    dst.slice(member as u64 * len, len),
-                    stores,
-                );
+                let target = dst.slice(member as u64 * len, len);
+                round.deliver(round.part(member, me, len)?, target, stores);
                 Ok(())
             })
         })
@@ -197,10 +195,12 @@ impl<'a> Run<'a> {
             let known = is_in_place.then_some(Overlap::None);
             return self.pull(signature, (dst, known), |pulls| pulls.gather(&place));
         }
-        self.exchange(signature, self.cut(1, longest), written, |round| {
-            (me + usize::from(is_in_place)..size).chain(0..me).try_for_each(|member| {
+        let echo = (!is_in_place).then(|| (target(me), stores));
+        let opening = if longest > STAGE_BYTES { SHORT_ROUND } else { longest };
+        self.exchange(signature, Cut { opening, ..self.cut(1, longest) }, written, echo, |round| {
+            (me + 1..size).chain(0..me).try_for_each(|member| {
                 let target = target(member);
-                copy(round, round.part(member, 0, target.view().len())?, target, stores);
+                round.deliver(round.part(member, 0, target.view().len())?, target, stores);
                 Ok(())
             })
         })
@@ -225,7 +225,7 @@ impl<'a> Run<'a> {
             let from = (block as u64 * cut.stride, cut.element);
             return self.pull(signature, written, |pulls| pulls.combine(from, kernel));
         }
-        self.exchange(signature, cut, written, |round| {
+        self.exchange(signature, cut, written, None, |round| {
             let (at, part) = round.clip(len);
             kernel(&round.parts(block, len)?, dst.slice(at, part));
             Ok(())
@@ -240,6 +240,7 @@ impl<'a> Run<'a> {
         signature: Signature,
         cut: Cut,
         (written, known): (ViewMut<'_>, Option<Overlap>),
+        echo: Option<(ViewMut<'_>, Stores)>,
         read: impl FnMut(&Round<'_, '_>) -> Result<()>,
     ) -> Result<()> {
         let overlap = match Overlap::of(self.src, written.view(), cut.stride) {
@@ -248,7 +249,7 @@ impl<'a> Run<'a> {
         };
         let spare = (overlap == Overlap::Unruly).then(|| self.src.to_vec());
         let src = spare.as_deref().map_or(self.src, View::from);
-        let offer = Offer { src, is_overwritten: overlap == Overlap::InStep };
+        let offer = Offer { src, is_overwritten: overlap == Overlap::InStep, echo };
         exchange(&mut self.turn, self.windows, signature, (offer, cut), read)
     }
 
@@ -280,7 +281,7 @@ impl<'a> Run<'a> {
 
     #[inline]
     fn cut(&self, blocks: usize, stride: u64) -> Cut {
-        Cut { blocks, stride, element: self.element.size }
+        Cut { blocks, stride, element: self.element.size, opening: stride }
     }
 
     #[inline]
@@ -326,15 +327,5 @@ impl Overlap {
         } else {
             Self::Unruly
         }
-    }
-}
-
-/// Copies this round's `part` of a block to its place in `target`.
-#[inline]
-fn copy(round: &Round<'_, '_>, part: View<'_>, target: ViewMut<'_>, stores: Stores) {
-    let (dst, len) = round.clip(target.view().len());
-    match stores {
-        Stores::Cached => copy_whole_words(part, target.slice(dst, len)),
-        _ => copy_ranges(part, target, [CopyRange { src: 0, dst, len }].into_iter(), stores),
     }
 }

@@ -8,8 +8,8 @@
 use std::ops::Range;
 
 use smallvec::SmallVec;
-use xlane_core::{Error, ErrorKind, Result};
-use xlane_device::host::{View, ViewMut};
+use xlane_core::{CopyRange, Error, ErrorKind, Result};
+use xlane_device::host::{Stores, View, ViewMut, copy_ranges, copy_twice};
 use zerocopy::IntoBytes;
 
 use crate::atomic::copy_whole_words;
@@ -31,6 +31,8 @@ pub(super) struct Cut {
     /// The length of a block, and so the distance between them. A source may end early.
     pub(super) stride: u64,
     pub(super) element: u64,
+    /// The most of a block that the first round may take.
+    pub(super) opening: u64,
 }
 
 /// Where the others find a member's source.
@@ -66,6 +68,8 @@ pub(super) struct Offer<'a> {
     /// Whether this member will write over the source while the exchange lasts, though never ahead
     /// of the round that it is in.
     pub(super) is_overwritten: bool,
+    /// Where this member wants a copy of its source, which is then a single block, apart from it.
+    pub(super) echo: Option<(ViewMut<'a>, Stores)>,
 }
 
 /// The same stretch of every block of every source.
@@ -113,6 +117,13 @@ impl<'r> Round<'r, '_> {
         }
         Ok(parts)
     }
+
+    /// Copies this round's `part` of a block to its place in `target`.
+    #[inline]
+    pub(super) fn deliver(&self, part: View<'_>, target: ViewMut<'_>, stores: Stores) {
+        let (at, len) = self.clip(target.view().len());
+        copy(part, target.slice(at, len), stores);
+    }
 }
 
 /// Has the members agree on `signature`, and shows `read` all their sources, round by round.
@@ -126,8 +137,10 @@ pub(super) fn exchange<'a>(
 ) -> Result<()> {
     let slot = cut.slot();
     let (via, payload) = present(windows, &offer, turn.far().is_none());
+    let opening = slot.min(cut.opening);
     if via == Via::Staged {
-        cut.stage(offer.src, 0, turn);
+        // With no echo, since nothing of the caller's may change until the members agree.
+        cut.stage(offer.src, 0..opening, None, turn);
     }
     turn.step_with(signature, via.to_note(), payload)?;
 
@@ -145,22 +158,28 @@ pub(super) fn exchange<'a>(
     }
     let is_staged = whole.iter().any(Option::is_none);
     // A stream's call goes in rounds even if nothing is staged, so as to give way between them.
-    let per_round = if is_staged || turn.is_yielding() { slot } else { cut.stride };
-    let mut start = 0;
+    let mut range = 0..if is_staged || turn.is_yielding() { opening } else { cut.stride };
+    let mut echo = offer.echo;
     loop {
-        let range = start..start + per_round;
-        start = range.end;
-        let outcome = read(&Round { turn, offer: &offer, whole: &whole, cut, range, slot });
-        outcome.map_err(|error| turn.give_up(error))?;
+        let start = range.end;
+        let round = Round { turn, offer: &offer, whole: &whole, cut, range, slot };
+        if let Some((target, stores)) = echo {
+            let (at, len) = round.clip(offer.src.len());
+            round.deliver(offer.src.slice(at, len), target, stores);
+        }
+        read(&round).map_err(|error| turn.give_up(error))?;
         if start >= cut.stride {
             break;
         }
+        range = start..cut.stride.min(start + slot);
         if !is_staged {
             turn.give_way()?;
             continue;
         }
         if via == Via::Staged {
-            cut.stage(offer.src, start, turn);
+            // From here on, staging makes the echo as it goes.
+            echo = None;
+            cut.stage(offer.src, range.clone(), offer.echo, turn);
         }
         turn.step(Ok(Signature::of(Call::Done)))?;
     }
@@ -175,7 +194,7 @@ pub(super) fn exchange<'a>(
 /// Chooses how to offer the source, and what the post is to carry for that.
 #[inline]
 fn present(windows: &Windows, offer: &Offer<'_>, all_are_near: bool) -> (Via, Payload) {
-    let (&Offer { src, is_overwritten }, mut payload) = (offer, Payload::default());
+    let (&Offer { src, is_overwritten, .. }, mut payload) = (offer, Payload::default());
     if src.len() <= INLINE_BYTES {
         copy_whole_words(src, ViewMut::from(payload.as_mut_bytes()).slice(0, src.len()));
         return (Via::Inline, payload);
@@ -199,15 +218,37 @@ impl Cut {
         }
     }
 
-    /// Copies the round that begins at `start` from each block of `src`.
-    fn stage(self, src: View<'_>, start: u64, turn: &mut Turn<'_>) {
-        let slot = self.slot();
-        let stage = turn.next_stage(self.blocks as u64 * slot);
+    /// Copies `range` of each block of `src` to the next staging buffer, and to `echo`.
+    fn stage(
+        self,
+        src: View<'_>,
+        range: Range<u64>,
+        echo: Option<(ViewMut<'_>, Stores)>,
+        turn: &mut Turn<'_>,
+    ) {
+        let (slot, most) = (self.slot(), range.end - range.start);
+        let stage = turn.next_stage((self.blocks as u64 - 1) * slot + most);
+        let stores = turn.stores_for(stage);
         for block in 0..self.blocks as u64 {
-            let from = (block * self.stride + start).min(src.len());
-            let len = slot.min(self.stride - start).min(src.len() - from);
-            stage.slice(block * slot, len).copy_from(src.slice(from, len));
+            let from = (block * self.stride + range.start).min(src.len());
+            let len = most.min(src.len() - from);
+            let (part, place) = (src.slice(from, len), stage.slice(block * slot, len));
+            match echo {
+                Some((echo, its_stores)) => {
+                    copy_twice(part, [(place, stores), (echo.slice(from, len), its_stores)]);
+                }
+                None => copy(part, place, stores),
+            }
         }
+    }
+}
+
+#[inline]
+fn copy(src: View<'_>, dst: ViewMut<'_>, stores: Stores) {
+    let all = CopyRange { src: 0, dst: 0, len: src.len() };
+    match stores {
+        Stores::Cached => copy_whole_words(src, dst),
+        _ => copy_ranges(src, dst, [all].into_iter(), stores),
     }
 }
 

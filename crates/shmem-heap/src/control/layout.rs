@@ -10,7 +10,7 @@ use super::Bell;
 use super::lifeline::Lifeline;
 
 /// The version of this layout, and of what ranks tell each other.
-pub(crate) const VERSION: u64 = 2;
+pub(crate) const VERSION: u64 = 3;
 pub(crate) const TEAMS: usize = limits::TEAMS.max() as usize;
 /// What a post can carry in its own cache line.
 pub(crate) const INLINE_BYTES: u64 = 32;

@@ -2,6 +2,7 @@
 
 mod letter;
 mod membership;
+mod reach;
 mod route;
 mod seats;
 mod signature;

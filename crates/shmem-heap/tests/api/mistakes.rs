@@ -64,6 +64,16 @@ fn members_that_disagree_on_a_collective_all_hear_how() {
 }
 
 #[test]
+fn a_long_gather_that_is_refused_has_written_nothing() {
+    on_ranks(2, |heap, rank| {
+        let len = (1 << 20) + rank as usize;
+        let mut dst = vec![9u8; 2 * len];
+        assert_error(heap.world().all_gather(&vec![1; len], &mut dst), Mismatch, "all_gather of");
+        assert!(dst.iter().all(|&byte| byte == 9));
+    });
+}
+
+#[test]
 fn one_members_bad_argument_is_everyones_error() {
     on_ranks(3, |heap, rank| {
         let (world, mut dst) = (heap.world(), [0u32; 6]);

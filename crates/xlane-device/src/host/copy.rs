@@ -53,6 +53,18 @@ pub fn copy_ranges(
     copy_pairs(ranges.map(|at| (src.slice(at.src, at.len), dst.slice(at.dst, at.len))), stores);
 }
 
+/// Copies `src` to two places in one pass, so that the stores to one drain while the other is written.
+///
+/// # Panics
+/// If a destination is shorter than `src`.
+pub fn copy_twice(src: View<'_>, places: [(ViewMut<'_>, Stores); 2]) {
+    match arch::streamer() {
+        Some(streamer) => streamer.copy_twice(src, places),
+        None => places.iter().for_each(|(dst, _)| dst.slice(0, src.len()).copy_from(src)),
+    }
+    arch::finish_streaming();
+}
+
 /// Fills `dst` from `parts`, starting `skip` bytes into them. Returns the bytes copied.
 pub fn gather(parts: &[View<'_>], skip: u64, dst: ViewMut<'_>) -> u64 {
     let cuts = cut(parts.iter().copied(), |part| part.len(), skip, dst.view().len());
@@ -162,24 +174,51 @@ struct Streamer {
     name: &'static str,
     /// Copies whole lines to a destination that starts on one.
     lines: unsafe fn(src: *const u8, dst: *mut u8, count: usize),
+    /// Makes two such copies side by side.
+    lines_twice: unsafe fn(copies: [Lines; 2], count: usize),
 }
+
+/// Where a copy of whole lines starts, and how it stores them.
+type Lines = (*const u8, *mut u8, Stores);
 
 impl Streamer {
     #[inline]
     fn copy(self, src: View<'_>, dst: ViewMut<'_>) {
-        let line = LINE as u64;
-        let head = (dst.as_mut_ptr().addr().wrapping_neg() as u64 % line).min(src.len());
-        let body = (src.len() - head) / line * line;
-        for (at, len) in [(0, head), (head + body, src.len() - head - body)] {
-            if len > 0 {
-                dst.slice(at, len).copy_from(src.slice(at, len));
-            }
-        }
-        let (src, dst) = (src.slice(head, body), dst.slice(head, body));
-        // SAFETY: both views hold `body` bytes, the destination starts on a line unless it is
+        let count = (src.len() - head_of(dst).min(src.len())) / LINE as u64;
+        let (src, dst) = copy_ends(src, dst, count);
+        // SAFETY: both views hold `count` lines, the destination starts on a line unless it is
         // empty, and a `Streamer` exists only for instructions that the processor has.
-        unsafe { (self.lines)(src.as_ptr(), dst.as_mut_ptr(), (body / line) as usize) }
+        unsafe { (self.lines)(src.as_ptr(), dst.as_mut_ptr(), count as usize) }
     }
+
+    fn copy_twice(self, src: View<'_>, places: [(ViewMut<'_>, Stores); 2]) {
+        // So many fit, however either place is aligned.
+        let count = (src.len() / LINE as u64).saturating_sub(1);
+        let copies = places.map(|(dst, stores)| {
+            let (src, dst) = copy_ends(src, dst, count);
+            (src.as_ptr(), dst.as_mut_ptr(), stores)
+        });
+        // SAFETY: as in `copy`, for each of the two.
+        unsafe { (self.lines_twice)(copies, count as usize) }
+    }
+}
+
+/// How far it is to the first line that starts in `dst`.
+#[inline]
+fn head_of(dst: ViewMut<'_>) -> u64 {
+    (dst.as_mut_ptr().addr().wrapping_neg() % LINE) as u64
+}
+
+/// Copies all but the first `count` whole lines of `dst`, and returns those with their source.
+#[inline]
+fn copy_ends<'s, 'd>(src: View<'s>, dst: ViewMut<'d>, count: u64) -> (View<'s>, ViewMut<'d>) {
+    let (head, body) = (head_of(dst).min(src.len()), count * LINE as u64);
+    for (at, len) in [(0, head), (head + body, src.len() - head - body)] {
+        if len > 0 {
+            dst.slice(at, len).copy_from(src.slice(at, len));
+        }
+    }
+    (src.slice(head, body), dst.slice(head, body))
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -31,7 +31,7 @@ use std::sync::Arc;
 #[doc(hidden)]
 pub use available::available_memory;
 #[doc(hidden)]
-pub use copy::{Stores, copy_instructions, copy_ranges, gather, scatter};
+pub use copy::{Stores, copy_instructions, copy_ranges, copy_twice, gather, scatter};
 #[doc(hidden)]
 pub use cores::move_to_free_core;
 #[doc(hidden)]

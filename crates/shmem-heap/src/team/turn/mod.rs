@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use parking_lot::MutexGuard;
 use xlane_core::{Error, ErrorKind, Rank, Result, YieldPoint};
-use xlane_device::host::{View, ViewMut};
+use xlane_device::host::{Stores, View, ViewMut};
 
 use self::arrivals::Arrivals;
 use super::membership::{Claim, Membership, Progress, ring};
@@ -94,6 +94,12 @@ impl<'a> Turn<'a> {
     pub(crate) fn next_stage(&mut self, len: u64) -> ViewMut<'a> {
         self.staged = len;
         self.stage_at(self.me(), self.progress.steps + 1).slice(0, len)
+    }
+
+    /// The stores with which to fill `stage`, the [next one](Self::next_stage). Ask before filling it.
+    #[inline]
+    pub(crate) fn stores_for(&mut self, stage: ViewMut<'_>) -> Stores {
+        self.progress.reach.stores_for(stage)
     }
 
     /// A [`step`](Self::step) that shows the members `bytes`, which fit in a staging buffer.

@@ -3,7 +3,7 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
-use super::{LINE, Streamer};
+use super::{LINE, Lines, Stores, Streamer};
 
 /// The widest streaming stores that this processor has.
 pub(super) fn streamer() -> Option<Streamer> {
@@ -11,12 +11,7 @@ pub(super) fn streamer() -> Option<Streamer> {
 }
 
 fn supported() -> impl Iterator<Item = Streamer> {
-    [
-        is_x86_feature_detected!("avx2").then_some(Streamer { name: "avx2", lines: lines_avx2 }),
-        Some(Streamer { name: "sse2", lines: lines_sse2 }),
-    ]
-    .into_iter()
-    .flatten()
+    [is_x86_feature_detected!("avx2").then_some(AVX2), Some(SSE2)].into_iter().flatten()
 }
 
 /// Streaming stores are weakly ordered: this puts them before whatever announces them.
@@ -38,27 +33,55 @@ pub(in crate::host) fn prefetch_to_write(at: *const u8) {
     unsafe { asm!("prefetchw [{}]", in(reg) at, options(nostack, preserves_flags, readonly)) }
 }
 
-macro_rules! stream_lines {
-    ($name:ident, $feature:literal, $vector:ty, $load:ident, $store:ident) => {
+macro_rules! streamer {
+    ($feature:literal, $vector:ty, $load:ident, $store:ident, $stream:ident) => {{
+        const PER_LINE: usize = LINE / size_of::<$vector>();
+
         /// # Safety
         /// The processor must have the feature, and both pointers must be valid for `count`
         /// lines, with `dst` on a line's boundary.
         #[target_feature(enable = $feature)]
-        unsafe fn $name(src: *const u8, dst: *mut u8, count: usize) {
+        unsafe fn lines(src: *const u8, dst: *mut u8, count: usize) {
             let (src, dst) = (src.cast::<$vector>(), dst.cast::<$vector>());
-            for at in 0..count * (LINE / size_of::<$vector>()) {
+            for at in 0..count * PER_LINE {
                 // SAFETY: `at` is inside both ranges, and a line's alignment covers a vector's.
-                unsafe { $store(dst.add(at), $load(src.add(at))) }
+                unsafe { $stream(dst.add(at), $load(src.add(at))) }
             }
         }
-    };
+
+        /// # Safety
+        /// As for `lines`, with each of the copies.
+        #[target_feature(enable = $feature)]
+        unsafe fn lines_twice(copies: [Lines; 2], count: usize) {
+            for line in 0..count {
+                for (src, dst, stores) in copies {
+                    let (src, dst) = (src.cast::<$vector>(), dst.cast::<$vector>());
+                    for at in line * PER_LINE..(line + 1) * PER_LINE {
+                        // SAFETY: as in `lines`.
+                        unsafe {
+                            match stores {
+                                Stores::Cached => $store(dst.add(at), $load(src.add(at))),
+                                Stores::Streaming => $stream(dst.add(at), $load(src.add(at))),
+                            }
+                        }
+                    }
+                }
+            }
+        }
+
+        Streamer { name: $feature, lines, lines_twice }
+    }};
 }
 
-stream_lines!(lines_avx2, "avx2", __m256i, _mm256_loadu_si256, _mm256_stream_si256);
-stream_lines!(lines_sse2, "sse2", __m128i, _mm_loadu_si128, _mm_stream_si128);
+const AVX2: Streamer =
+    streamer!("avx2", __m256i, _mm256_loadu_si256, _mm256_store_si256, _mm256_stream_si256);
+const SSE2: Streamer =
+    streamer!("sse2", __m128i, _mm_loadu_si128, _mm_store_si128, _mm_stream_si128);
 
 #[cfg(test)]
 mod tests {
+    use std::iter::repeat;
+
     use super::*;
     use crate::host::{View, ViewMut};
 
@@ -72,6 +95,27 @@ mod tests {
                 finish_streaming();
                 assert_eq!(dst[at..][..len], src[3..][..len], "{}", streamer.name);
                 assert_eq!(dst.iter().filter(|&&byte| byte != 0).count(), len);
+            }
+        }
+    }
+
+    #[test]
+    fn every_streamer_copies_twice_at_every_alignment() {
+        let src: Vec<u8> = (0..1000u32).map(|n| (n % 251) as u8 + 1).collect();
+        let both = [Stores::Cached, Stores::Streaming];
+        let pairs = both.map(|first| both.map(|second| [first, second])).concat();
+        let cases = (0..LINE).flat_map(|at| [0, 1, 64, 127, 128, 997].map(|len| (at, len)));
+        for (streamer, (at, len)) in supported().flat_map(|it| repeat(it).zip(cases.clone())) {
+            for stores in &pairs {
+                let (src, places) = (&src[3..][..len], [at, at * 7 % LINE]);
+                let mut dsts = [vec![0; len + 2 * LINE], vec![0; len + 2 * LINE]];
+                let [one, other] = &mut dsts;
+                let [one, other] = [&mut one[places[0]..], &mut other[places[1]..]];
+                streamer
+                    .copy_twice(src.into(), [(one.into(), stores[0]), (other.into(), stores[1])]);
+                finish_streaming();
+                let due = places.map(|at| [&vec![0; at], src, &vec![0; 2 * LINE - at]].concat());
+                assert!(dsts == due, "{}: {len} bytes at {places:?}, {stores:?}", streamer.name);
             }
         }
     }

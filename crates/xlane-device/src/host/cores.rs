@@ -30,6 +30,17 @@ fn leave_core(allowed: CpuSet) -> bool {
     sched_setaffinity(None, &others).and_then(|()| sched_setaffinity(None, &allowed)).is_ok()
 }
 
+/// How many times this thread has given its core to another while it could have run on.
+pub fn turns_lost() -> u64 {
+    // SAFETY: the structure is plain numbers, and the call writes only to it.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &raw mut usage);
+        usage
+    };
+    usage.ru_nivcsw as u64
+}
+
 /// How many threads on the whole host want a core right now.
 fn runnable_threads() -> Option<u32> {
     let load = std::fs::read_to_string("/proc/loadavg").ok()?;
@@ -74,6 +85,8 @@ impl Seat {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::AtomicBool;
+
     use super::*;
 
     #[test]
@@ -81,5 +94,24 @@ mod tests {
         let before = sched_getaffinity(None).unwrap();
         assert_eq!(leave_core(before), before.count() > 1);
         assert_eq!(sched_getaffinity(None).unwrap(), before);
+    }
+
+    #[test]
+    fn a_thread_that_shares_its_core_loses_turns() {
+        let mut here = CpuSet::new();
+        here.set(sched_getcpu());
+        let (is_over, give_up) = (AtomicBool::new(false), Instant::now() + Duration::from_secs(60));
+        let share_core = || {
+            sched_setaffinity(None, &here).unwrap();
+            let before = turns_lost();
+            while !is_over.load(Relaxed) && Instant::now() < give_up {
+                is_over.fetch_or(turns_lost() > before, Relaxed);
+            }
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(share_core);
+            scope.spawn(share_core);
+        });
+        assert!(is_over.into_inner());
     }
 }

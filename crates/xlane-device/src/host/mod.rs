@@ -7,6 +7,7 @@ mod available;
 mod brake;
 #[expect(unsafe_code)]
 mod copy;
+#[expect(unsafe_code)]
 mod cores;
 mod crew;
 mod event;
@@ -33,7 +34,7 @@ pub use available::available_memory;
 #[doc(hidden)]
 pub use copy::{Stores, copy_instructions, copy_ranges, copy_twice, gather, scatter};
 #[doc(hidden)]
-pub use cores::move_to_free_core;
+pub use cores::{move_to_free_core, turns_lost};
 #[doc(hidden)]
 pub use io::{MAX_VECTORS, has_input, read_process, receive, send, set_low_water};
 pub use launch::Block;

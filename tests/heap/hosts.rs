@@ -136,3 +136,45 @@ fn a_long_partition_leaves_each_host_to_carry_on_alone() {
         ranks.join();
     });
 }
+
+#[test]
+fn a_rank_that_gives_up_over_a_loss_tells_a_neighbour_that_has_yet_to_notice_it() {
+    only_rank_2_loses_rank_1(&[0, 1, 0], |heap| {
+        assert_error(heap.barrier().err(), ErrorKind::Disconnected, "rank 1 died");
+        Some(heap)
+    });
+}
+
+#[test]
+fn a_rank_that_leaves_over_a_loss_tells_a_host_that_has_yet_to_notice_it() {
+    only_rank_2_loses_rank_1(&[0, 1, 2], |heap| {
+        let never = heap.waiting().until_some(|| None::<()>);
+        assert_error(never.err(), ErrorKind::Disconnected, "rank 1 died");
+        None
+    });
+}
+
+/// Rank 0 is too patient to notice by itself. Rank 2 keeps the heap that `react` gives back.
+fn only_rank_2_loses_rank_1(places: &[usize], react: fn(Heap) -> Option<Heap>) {
+    isolated(|| {
+        let Some(network) = Network::of(3).filter(Network::can_fail) else { return };
+        let ranks = Ranks::start_on(&network, places, |me| {
+            let silence = Duration::from_secs(if me.rank == 2 { 2 } else { 600 });
+            let heap = me.builder().network(move |it| it.peer_timeout(silence)).build().unwrap();
+            me.pause();
+            if me.rank == 0 {
+                let cause = ", after rank 1 was lost";
+                assert_error(heap.barrier().err(), ErrorKind::Disconnected, cause);
+            }
+            let _kept = if me.rank == 2 { react(heap) } else { Some(heap) };
+            me.pause();
+        });
+        ranks.await_ready();
+        let partition = network.partition(1);
+        ranks.resume();
+        ranks.await_ready();
+        partition.heal();
+        ranks.resume();
+        ranks.join();
+    });
+}

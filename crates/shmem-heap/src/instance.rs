@@ -124,6 +124,9 @@ impl Instance {
             return Ok(());
         }
         self.note_change();
+        if let Some(dead) = ranks.clone().find(|&rank| self.fate(rank) == Some(Fate::Died)) {
+            self.desk().roll.mourn(dead);
+        }
         let with = |fate| {
             let ranks = Vec::from_iter(self.everyone().filter(|&it| self.fate(it) == Some(fate)));
             (!ranks.is_empty()).then(|| Rank::list(ranks))
@@ -131,8 +134,20 @@ impl Instance {
         let died = with(Fate::Died).map(|ranks| format!("{ranks} died"));
         let any_left = ranks.clone().any(|rank| self.fate(rank) == Some(Fate::Left));
         let left = with(Fate::Left).filter(|_| any_left).map(|it| format!("{it} left the job"));
-        let message = Vec::from_iter(died.into_iter().chain(left)).join(", and ");
-        Err(Error::new(ErrorKind::Disconnected, message))
+        Err(self.disconnected(Vec::from_iter(died.into_iter().chain(left)).join(", and ")))
+    }
+
+    /// The error for ranks that have gone. Each rank learns of a far one's death over its own link,
+    /// so they may have gone over a loss that this one has not seen yet, which is then named too.
+    pub(crate) fn disconnected(&self, mut message: String) -> Error {
+        let others = self.everyone().filter(|&rank| rank != self.rank);
+        let mut mourned = others.filter_map(|rank| self.roll(rank).mourned());
+        let is_news = |&rank: &Rank| rank.0 < self.ranks && self.fate(rank) != Some(Fate::Died);
+        if let Some(lost) = mourned.find(is_news) {
+            self.desk().roll.mourn(lost);
+            message += &format!(", after rank {lost} was lost");
+        }
+        Error::new(ErrorKind::Disconnected, message)
     }
 
     /// Brings the state table up to date. If the device refuses, whoever next asks for it retries.

@@ -1,7 +1,8 @@
 //! What lies where in the control memory.
 
 use std::os::fd::BorrowedFd;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use xlane_core::{Memory, Rank, Result, limits};
 use xlane_device::host::{HostMemory, Reservation, ViewMut};
@@ -44,13 +45,26 @@ pub(crate) struct Desk {
 pub(crate) struct Roll {
     /// The key of the last team that it had no seat for.
     pub(crate) declined: AtomicU64,
+    /// The last rank whose loss has failed one of its calls, plus one.
+    mourned: AtomicU32,
     /// For each seat, the key of its team and the rank's standing in it.
     pub(crate) seats: [AtomicU64; TEAMS],
 }
 
 impl Default for Roll {
     fn default() -> Self {
-        Self { declined: AtomicU64::new(0), seats: [const { AtomicU64::new(0) }; TEAMS] }
+        let (declined, mourned) = Default::default();
+        Self { declined, mourned, seats: [const { AtomicU64::new(0) }; TEAMS] }
+    }
+}
+
+impl Roll {
+    pub(crate) fn mourned(&self) -> Option<Rank> {
+        self.mourned.load(Acquire).checked_sub(1).map(Rank)
+    }
+
+    pub(crate) fn mourn(&self, rank: Rank) {
+        self.mourned.store(rank.0.wrapping_add(1), Release);
     }
 }
 

@@ -58,7 +58,8 @@ fn take_in(news: &[u8]) {
 fn sound_news() -> Vec<Vec<u8>> {
     let letter = xlane_net::fuzz::encode(&(TEAM - 1, 3_usize, 1_u64, [2_u64; 7]));
     let post = News::Post { letter: postcard::from_bytes(&letter).unwrap(), relays_seat: 0 };
-    let news = [post, News::Roll(Entry::Seat { seat: 3, word: TEAM }), News::Farewell];
+    let [seat, loss] = [Entry::Seat { seat: 3, word: TEAM }, Entry::Mourned(ME)].map(News::Roll);
+    let news = [post, seat, loss, News::Farewell];
     let staged =
         |news: &News| if let News::Post { .. } = news { b"staged"[..].into() } else { nothing() };
     news.iter().map(|news| encode(&(FAR, news), staged(news))).collect()

@@ -118,6 +118,9 @@ impl Network {
     }
 
     pub(super) fn say_farewell(&self) {
+        if let Some(rank) = self.newsroom.control.desk(self.newsroom.me).roll.mourned() {
+            self.tell(&self.far, News::Roll(Entry::Mourned(rank)));
+        }
         self.tell(&self.far, News::Farewell);
     }
 

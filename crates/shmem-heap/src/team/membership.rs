@@ -10,7 +10,7 @@ use xlane_core::{Error, Rank, Result};
 
 use super::Route;
 use super::reach::Reach;
-use super::seats::{Key, Standing, no_seat};
+use super::seats::{Entry, Key, Standing, no_seat};
 use super::turn::Turn;
 use crate::instance::Instance;
 use crate::patience::Awaited;
@@ -69,7 +69,11 @@ impl Claim {
 
     /// Tells the members that this rank takes no further step.
     pub(super) fn withdraw(&self, standing: Standing) {
-        if self.key.standing(&self.instance.desk().roll, self.seat) == Some(Standing::Open) {
+        let roll = &self.instance.desk().roll;
+        if self.key.standing(roll, self.seat) == Some(Standing::Open) {
+            if let Some(rank) = roll.mourned() {
+                Entry::Mourned(rank).show(&self.instance, &self.members);
+            }
             self.key.on_seat(self.seat, standing).show(&self.instance, &self.members);
         }
         ring(&self.instance, &self.members);

@@ -73,6 +73,7 @@ impl Key {
 pub(crate) enum Entry {
     Seat { seat: usize, word: u64 },
     Declined(u64),
+    Mourned(Rank),
 }
 
 impl Entry {
@@ -81,6 +82,7 @@ impl Entry {
         match self {
             Self::Seat { seat, word } => roll.seats.get(seat)?.store(word, Release),
             Self::Declined(key) => roll.declined.store(key, Release),
+            Self::Mourned(rank) => roll.mourn(rank),
         }
         Some(())
     }

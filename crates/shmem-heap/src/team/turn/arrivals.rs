@@ -1,6 +1,6 @@
 //! Waiting for the members' posts, and knowing when one will never come.
 
-use xlane_core::{Error, ErrorKind, Rank, Result, YieldPoint};
+use xlane_core::{Error, Rank, Result, YieldPoint};
 
 use super::Turn;
 use crate::control::Fate;
@@ -75,7 +75,7 @@ impl Turn<'_> {
                 Some(Standing::Broken) => "gave up waiting in a call of",
                 _ => "has dropped",
             };
-            Error::new(ErrorKind::Disconnected, format_args!("rank {rank} {why} this team"))
+            self.instance.disconnected(format!("rank {rank} {why} this team"))
         })
     }
 }

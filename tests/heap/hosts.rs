@@ -15,6 +15,17 @@ fn on_two_hosts(body: impl Fn(&Network)) {
     isolated(|| Network::of(2).filter(Network::can_fail).iter().for_each(&body));
 }
 
+/// Cuts host 1 off from the ranks' first pause until their second, and waits for them to end.
+fn partition_between_pauses(network: &Network, ranks: Ranks) {
+    ranks.await_ready();
+    let partition = network.partition(1);
+    ranks.resume();
+    ranks.await_ready();
+    partition.heal();
+    ranks.resume();
+    ranks.join();
+}
+
 /// A little of everything, in messages and in transfers, each with a check of what it gave.
 fn work(heap: &Heap, round: u32) -> Result<()> {
     let (me, next) = (heap.rank().0, Rank((heap.rank().0 + 1) % 4));
@@ -127,13 +138,7 @@ fn a_long_partition_leaves_each_host_to_carry_on_alone() {
             let again = me.builder().build().unwrap();
             work(&again, 1).and_then(|()| again.finalize()).unwrap();
         });
-        ranks.await_ready();
-        let partition = network.partition(1);
-        ranks.resume();
-        ranks.await_ready();
-        partition.heal();
-        ranks.resume();
-        ranks.join();
+        partition_between_pauses(network, ranks);
     });
 }
 
@@ -169,12 +174,6 @@ fn only_rank_2_loses_rank_1(places: &[usize], react: fn(Heap) -> Option<Heap>) {
             let _kept = if me.rank == 2 { react(heap) } else { Some(heap) };
             me.pause();
         });
-        ranks.await_ready();
-        let partition = network.partition(1);
-        ranks.resume();
-        ranks.await_ready();
-        partition.heal();
-        ranks.resume();
-        ranks.join();
+        partition_between_pauses(&network, ranks);
     });
 }

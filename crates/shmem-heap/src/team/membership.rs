@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use xlane_core::{Error, Rank, Result};
 
 use super::Route;
-use super::reach::Reach;
+use super::distance::Distance;
 use super::seats::{Entry, Key, Standing, no_seat};
 use super::turn::Turn;
 use crate::instance::Instance;
@@ -33,7 +33,7 @@ pub(super) struct Progress {
     pub(super) steps: u64,
     /// Why this rank gave up in the middle of one, after which it is out of step for good.
     pub(super) broken: Option<Error>,
-    pub(super) reach: Reach,
+    pub(super) distance: Distance,
 }
 
 /// This rank's seat for a team, given up on drop.

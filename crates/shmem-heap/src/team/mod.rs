@@ -1,8 +1,8 @@
 //! Teams: some of the ranks, in an order, with collective calls of their own.
 
+mod distance;
 mod letter;
 mod membership;
-mod reach;
 mod route;
 mod seats;
 mod signature;

@@ -99,7 +99,7 @@ impl<'a> Turn<'a> {
     /// The stores with which to fill `stage`, the [next one](Self::next_stage). Ask before filling it.
     #[inline]
     pub(crate) fn stores_for(&mut self, stage: ViewMut<'_>) -> Stores {
-        self.progress.reach.stores_for(stage)
+        self.progress.distance.stores_for(stage)
     }
 
     /// A [`step`](Self::step) that shows the members `bytes`, which fit in a staging buffer.

@@ -22,13 +22,13 @@ const CONVICTION: i8 = 2;
 
 /// What one member has learned of how far away its readers are.
 #[derive(Debug, Default)]
-pub(super) struct Reach {
+pub(super) struct Distance {
     fills: u32,
     /// Above zero for streaming stores.
     leaning: i8,
 }
 
-impl Reach {
+impl Distance {
     /// The stores with which to fill `stage`, whose present contents may be lost.
     #[inline]
     pub(super) fn stores_for(&mut self, stage: ViewMut<'_>) -> Stores {
@@ -83,11 +83,11 @@ mod tests {
     #[test]
     fn one_odd_trial_does_not_turn_a_settled_choice_and_two_do() {
         use Stores::{Cached, Streaming};
-        let mut reach = Reach::default();
+        let mut distance = Distance::default();
         let trials = [NEAR, NEAR, FAR, NEAR, FAR, FAR, FAR, FAR, NEAR, FAR, TIE, TIE];
         let choices = trials.map(|times| {
-            reach.weigh(times);
-            reach.choice()
+            distance.weigh(times);
+            distance.choice()
         });
         assert_eq!(choices[..5], [Cached; 5]);
         assert_eq!(choices[5..11], [Streaming; 6]);
@@ -96,9 +96,9 @@ mod tests {
 
     #[test]
     fn a_short_stage_is_neither_tried_nor_streamed() {
-        let mut reach = Reach { fills: 0, leaning: CONVICTION };
+        let mut distance = Distance { fills: 0, leaning: CONVICTION };
         let mut stage = vec![7; MIN_STREAMED as usize - 1];
-        assert_eq!(reach.stores_for(ViewMut::from(&mut stage[..])), Stores::Cached);
+        assert_eq!(distance.stores_for(ViewMut::from(&mut stage[..])), Stores::Cached);
         assert!(stage.iter().all(|&byte| byte == 7));
     }
 }
